@@ -1,0 +1,30 @@
+# For `--sdm conda`: what jobs import. The code of circles itself comes from the Snakemake process.
+channels: [conda-forge]
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - filelock>=3.20
+      - huggingface-hub>=1.5
+      - jinja2>=3.1.6
+      - matplotlib>=3.11
+      - numpy>=2.3
+      - open-clip-torch>=4.3
+      - openpyxl>=3.1.5
+      - pandas>=3.1
+      - pillow>=12
+      - pillow-heif>=1.9
+      - protobuf>=6
+      - psutil>=7
+      - pyarrow>=27
+      - pydantic>=2.13
+      - pyyaml>=6.0.3
+      - requests>=2.34
+      - scikit-learn>=1.9
+      - scipy>=1.17
+      - sentencepiece>=0.2.1
+      - tenacity>=9.1
+      - torch>=2.13
+      - torchvision>=0.28
+      - tqdm>=4.67
+      - transformers>=5.19

@@ -1,0 +1,131 @@
+"""The `circles` command. Each subcommand's module is imported only when it runs."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from circles import __version__
+from circles.errors import CirclesError, describe_os_error
+
+DATA = "a folder of class folders, a table of images and labels, a preset, or a YAML mapping as under `datasets`"
+MODEL = "a preset such as smolvlm-256m or gemma3-4b, a Hugging Face id, or a YAML mapping as under `models`"
+TARGETS = """Targets: results/table1.csv (the default), any other file of an experiment, tables, figures, scarcity,
+budget, report, fetch."""
+OVERVIEW = """from a folder of photos to answers:
+  circles check photos/                  see what circles makes of the folder
+  circles run --data photos/             compare the methods: results/table1.csv
+  circles ask new.jpg --data photos/     answer for a new photo
+
+`circles COMMAND --help` lists a command's options."""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="circles",
+        description="Choose the example images that a vision-language model sees, and prove which choice works.",
+        epilog=OVERVIEW,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"circles {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, more: str = "") -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}. {more}", allow_abbrev=False
+        )
+
+    check = command(
+        "check",
+        "show how a data set is understood, and all its problems",
+        "No model is loaded. It exits with 1 if there is a problem.",
+    )
+    check.add_argument("data", metavar="DATA", help=DATA)
+    check.add_argument("--json", action="store_true", help="print JSON, with every item")
+
+    run = command(
+        "run", "run the workflow in this folder", "Any other option, such as -n or --cores 4, goes to Snakemake."
+    )
+    plan = command("plan", "show a target's cells, model calls and downloads, and what is done", "No model is loaded.")
+    for workflow in (run, plan):
+        workflow.add_argument("--data", action="append", help=f"{DATA}; repeat it for several (default: the demo)")
+        workflow.add_argument(
+            "--model", action="append", help=f"{MODEL}; repeat it for several (default: smolvlm-256m)"
+        )
+        workflow.add_argument(
+            "--method", action="append", help="a method to compare; repeat it for several (default: the paper's six)"
+        )
+        workflow.add_argument(
+            "--directory", "-d", type=Path, default=Path(), help="where results/ and cache/ go (default: here)"
+        )
+        workflow.usage = "%(prog)s [TARGET ...] [options]"
+        workflow.epilog = TARGETS
+
+    ask = command(
+        "ask",
+        "answer for new images, and show the examples used",
+        "It shares the caches of `circles run` in this folder.",
+    )
+    ask.add_argument("images", nargs="+", type=Path, metavar="IMAGE")
+    ask.add_argument("--data", help=f"the examples: {DATA}")
+    ask.add_argument("--model", help=MODEL)
+    ask.add_argument("--method", default="circles", help="how to choose the examples (default: circles)")
+    ask.add_argument("--question", help="default: the one that the examples answer")
+    ask.add_argument("--choice", action="append", default=[], help="an allowed answer; repeat it for each")
+    ask.add_argument("--json", action="store_true", help="print one JSON object per image")
+    ask.add_argument("--sheet", type=Path, metavar="FILE", help="also draw a contact sheet (.png, .pdf or .svg)")
+
+    for configurable in (check, run, plan, ask):
+        configurable.add_argument(
+            "--configfile", type=Path, metavar="FILE", help="a YAML file of settings, or `paper` for the paper's set-up"
+        )
+        configurable.add_argument(
+            "--config",
+            "-C",
+            nargs="+",
+            action="extend",
+            default=[],
+            metavar="KEY=VALUE",
+            help="settings, such as shots=16 limit=50",
+        )
+
+    score = command(
+        "score",
+        "score a JSON Lines file of predictions",
+        "Each line has `id`, and `prediction` or `pred_answer`. No image is needed.",
+    )
+    score.add_argument("file", type=Path, metavar="FILE")
+    score.add_argument("--dataset", required=True, metavar="NAME", help="a preset, or your own folder or table")
+    score.add_argument(
+        "--root", type=Path, metavar="DIR", help="where the preset's annotations are (default: data/NAME)"
+    )
+    score.add_argument("--scoring", choices=["standard", "paper"], default="standard")
+    score.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    arguments, arguments.rest = parser.parse_known_args(argv)
+    if unknown := [
+        word
+        for word in arguments.rest
+        if arguments.command != "run" and (arguments.command != "plan" or word.startswith("-"))
+    ]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    log, handler = logging.getLogger("circles"), logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        return int(importlib.import_module(f"circles.cli.{arguments.command}").main(arguments))
+    except BrokenPipeError:
+        return 141
+    except (CirclesError, OSError) as error:
+        print(f"Error: {describe_os_error(error) if isinstance(error, OSError) else error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,54 @@
+"""`circles ask`: answers for new images."""
+
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from circles.answerer import Answer, Answerer
+from circles.cli import options
+from circles.errors import CirclesError
+from circles.images import checked_digest, read_bytes
+
+SHEET_FORMATS = (".png", ".pdf", ".svg")
+
+
+def main(arguments: Namespace) -> int:
+    settings = options.overrides(arguments)
+    if not (arguments.data or arguments.configfile or "datasets" in settings):
+        raise CirclesError("Say where the examples are, with --data.")
+    if arguments.sheet and arguments.sheet.suffix.lower() not in SHEET_FORMATS:
+        raise CirclesError(f"--sheet {arguments.sheet} must end in one of {', '.join(SHEET_FORMATS)}.")
+    for image in arguments.images:  # before any model is loaded
+        checked_digest(read_bytes(image), image)
+    data, model, method = map(options.entry, (arguments.data, arguments.model, arguments.method))
+    answerer = Answerer(data, model, method, config=next(iter(options.config_files(arguments)), None), **settings)
+    for note in answerer.notes:
+        print(note, file=sys.stderr)
+    answers = []
+    for image in arguments.images:
+        answers.append(answer := answerer.ask(image, arguments.question, arguments.choice))
+        print(json.dumps(_as_json(image, answer)) if arguments.json else _as_text(image, answer), flush=True)
+    if arguments.sheet:
+        from circles.reporting import sheet
+
+        sheet.save(answers, arguments.method, arguments.sheet)
+    return 0
+
+
+def _as_json(image: Path, answer: Answer) -> dict[str, Any]:
+    examples = [{"id": shown.id, "source": shown.source, "answer": shown.answer} for shown in answer.examples]
+    facts = {name: getattr(answer, name) for name in ("question", "attributes", "captions", "tokens")}
+    return {"image": str(image), "prediction": answer.text, **facts, "examples": examples}
+
+
+def _as_text(image: Path, answer: Answer) -> str:
+    lines = [f"{image}: {answer.text}"]
+    lines += [f"  attribute       {attribute or '(none)'}" for attribute in answer.attributes]
+    lines += [
+        f"  caption         {caption or '(unusable, so neighbours took its place)'}" for caption in answer.captions
+    ]
+    lines += [f"  {shown.source:15} {shown.answer}  ({shown.id})" for shown in answer.examples]
+    # A label or reply must not be able to steer the terminal.
+    return "\n".join("".join(mark if mark.isprintable() else repr(mark)[1:-1] for mark in line) for line in lines)

@@ -1,0 +1,64 @@
+"""`circles check`: what circles makes of a data set."""
+
+import json
+from argparse import Namespace
+from collections import Counter
+from typing import Any
+
+from circles.cli import options
+from circles.config.load import load
+from circles.datasets import sources
+from circles.datasets.items import Dataset, Item
+from circles.datasets.prepare import prepare
+from circles.errors import CirclesError, listing
+
+TASKS = {"classification": "classification", "choice": "multiple choice", "open": "open answers"}
+
+
+def main(arguments: Namespace) -> int:
+    config = load(options.config_files(arguments), options.overrides(arguments), dataset=options.entry(arguments.data))
+    entry = config.datasets[0]
+    place = sources.place_of(entry, config.data_dir)
+    if sources.is_fetched(entry) and place.name != "drawn-birds" and not place.exists():
+        raise CirclesError(f"{entry.name} is not downloaded. Run `circles run fetch --data {entry.name}` first.")
+    place = sources.ensure(entry, config.data_dir)
+    dataset = prepare(
+        entry, place, config.cache_dir, seed=config.seed, limit=config.limit, bad_images=config.bad_images
+    )
+    if 0 < len(dataset.pool) < config.shots:
+        dataset.notes.append(
+            f"Warning: `shots` asks for {config.shots} examples, but the pool has {len(dataset.pool)}."
+        )
+    print(json.dumps(_as_json(dataset), indent=1) if arguments.json else _as_text(dataset, entry.name))
+    return int(bool(dataset.problems))
+
+
+def _as_json(dataset: Dataset) -> dict[str, Any]:
+    def row(item: Item) -> dict[str, Any]:
+        return {
+            "id": item.id,
+            "image": item.image,
+            "question": item.question,
+            "answers": item.references,
+            "choices": item.options,
+        }
+
+    facts = {name: getattr(dataset, name) for name in ("layout", "task", "classes", "notes", "problems")}
+    return facts | {"pool": list(map(row, dataset.pool)), "queries": list(map(row, dataset.queries))}
+
+
+def _as_text(dataset: Dataset, name: str) -> str:
+    questions = {item.question for item in (*dataset.pool, *dataset.queries)}
+    lines = [
+        f"Data set:  {name}",
+        f"Layout:    {dataset.layout}",
+        f"Task:      {TASKS[dataset.task]}",
+        f"Question:  {min(questions) if len(questions) == 1 else f'{len(questions):,} different ones'}",
+        f"Split:     {len(dataset.pool):,} examples, {len(dataset.queries):,} queries",
+    ]
+    if dataset.classes:
+        pool, queries = (Counter(item.answer for item in items) for items in (dataset.pool, dataset.queries))
+        sizes = [f"{label!r}: {pool[label]:,} examples, {queries[label]:,} queries" for label in dataset.classes]
+        lines.append(f"Classes:   {len(sizes):,}{listing(sizes, 50)}")
+    verdict = f"Problems:{listing(dataset.problems, None)}" if dataset.problems else "No problems."
+    return "\n".join([*lines, *dataset.notes, verdict])

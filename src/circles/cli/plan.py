@@ -1,0 +1,106 @@
+"""`circles plan`: what a target needs, and how much of it exists."""
+
+import contextlib
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from circles import hub
+from circles.cli.options import workflow_settings
+from circles.config.schema import Config
+from circles.datasets import download, sources
+from circles.errors import CirclesError, unknown
+from circles.plan import resources, targets
+from circles.plan.artifacts import Artifact
+from circles.plan.experiments import plan_experiments
+from circles.stages.inputs import weights_entry
+
+SHORT_NAMES = ("tables", "figures", "scarcity", "budget", "report", "fetch")
+
+
+def main(arguments: Namespace) -> int:
+    _, config = workflow_settings(arguments)
+    arguments.directory.mkdir(parents=True, exist_ok=True)
+    with contextlib.chdir(arguments.directory):
+        _show(config, arguments.rest or ["results/table1.csv"])
+    return 0
+
+
+def _show(config: Config, wanted: Sequence[str]) -> None:
+    experiments = plan_experiments(config)
+    cells = {}
+    for target in wanted:
+        if not (
+            names := list(experiments)
+            if target == "fetch"
+            else targets.named(target, experiments, config.report.include)
+        ):
+            raise CirclesError(
+                unknown("target", target, [*SHORT_NAMES, *(f"results/{name}.csv" for name in experiments)])
+            )
+        for experiment in (experiments[name] for name in names):
+            if experiment.why_empty:
+                print(f"{experiment.name} does not apply: {experiment.why_empty}.")
+            for row in experiment.rows:
+                for repeat, cell in enumerate(row.cells):
+                    varied = row.varied | ({"repeat": repeat} if len(row.cells) > 1 else {})
+                    names = [
+                        cell.dataset.name,
+                        cell.model_name,
+                        cell.method.name,
+                        " ".join(f"{key}={value}" for key, value in varied.items()),
+                    ]
+                    cells.setdefault(cell.metrics.place, (cell.metrics, names))
+    seen: set[str] = set()
+    artifacts = [artifact for metrics, _ in cells.values() for artifact in metrics.lineage(seen)]
+    done = {artifact.place for artifact in artifacts if artifact.output.exists()}
+    print(f"Cells: {len(cells)}, of which {len(done & cells.keys())} done")
+    _print_columns([["done" if place in done else "to do", *names] for place, (_, names) in cells.items()])
+    print("\nModel calls still to make, at most (the cache may hold some):")
+    _print_columns(_calls([artifact for artifact in artifacts if artifact.place not in done]) or [["none"]])
+    print("\nDownloads:")
+    _print_columns([row for artifact in artifacts if (row := _download(artifact))] or [["none"]])
+
+
+def _calls(artifacts: list[Artifact]) -> list[list[str]]:
+    calls: Counter[tuple[str, str, str]] = Counter()
+    for artifact in artifacts:
+        if model := artifact.inputs.get("model"):
+            items, dataset = artifact.inputs["items"], artifact.source.settings["name"]
+            queries = items.about()["dataset"]["queries"] if items.output.exists() else resources.queries(artifact)
+            unit = "" if queries else f"per query of {dataset}"
+            calls[model.runtime["entry"]["name"], artifact.stage, unit] += (queries or 1) * _calls_per_query(artifact)
+    return [[model, stage, f"{count:,} {unit}"] for (model, stage, unit), count in calls.items()]
+
+
+def _calls_per_query(artifact: Artifact) -> int:
+    settings = artifact.settings
+    if artifact.stage == "predictions":
+        return int(settings["votes"])
+    count, templates = int(settings["count"]), settings["templates"]
+    if artifact.stage == "attributes":
+        return count if "pick" in templates else 1
+    # A composed caption asks for the subject, three attributes, and the old and new value of each changed one.
+    return (settings["style"] == "cirevl") + (4 + 2 * count if "compose" in templates else count)
+
+
+def _download(artifact: Artifact) -> list[str]:
+    if artifact.stage == "sources" and artifact.runtime["fetched"]:
+        place = Path(artifact.runtime["place"])
+        size = (
+            "drawn here"
+            if place.name == "drawn-birds"
+            else f"{sum(file.size for file in download.catalogue(place.name)[1]) / 1e9:.1f} GB"
+        )
+        return ["done" if (place / sources.COMPLETE).exists() else "to do", artifact.settings["name"], size]
+    if artifact.stage == "weights" and (entry := weights_entry(artifact)).has_weights and not hub.is_local(entry):
+        size = f"about {entry.billions * (2 if entry.KIND == 'models' else 4):.1f} GB" if entry.preset else ""
+        return ["done" if hub.is_downloaded(entry) else "to do", entry.model, size]
+    return []
+
+
+def _print_columns(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  " + "  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,0 +1,1 @@
+"""Settings: one typed model, its presets and its loader."""

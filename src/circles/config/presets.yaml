@@ -1,0 +1,33 @@
+# `queries` is the size of the full test split. `billions` counts parameters, and sizes cluster jobs.
+datasets:
+  drawn-birds: {task: classification, annotated: true, queries: 24}
+  drawn-birds-vqa: {task: open, queries: 24}
+  grocery: {task: classification}
+  cub: {task: classification, annotated: true, queries: 5794}
+  flowers: {task: classification, queries: 6149}
+  okvqa: {task: open, queries: 5046}
+  vizwiz: {task: open, queries: 4319}
+  scienceqa: {task: choice, queries: 2017}
+
+models:
+  smolvlm-256m:
+    backend: transformers
+    model: HuggingFaceTB/SmolVLM-256M-Instruct
+    billions: 0.26
+    prompts: short
+    max_tokens: 16
+    processor: {do_image_splitting: false, size: {longest_edge: 512}}
+  gemma3-4b: {backend: vllm, model: google/gemma-3-4b-it, billions: 4.3, dtype: bfloat16, context: 40960}
+  gemma3-12b: {backend: vllm, model: google/gemma-3-12b-it, billions: 12.2, dtype: bfloat16, context: 40960}
+  gemma3-27b: {backend: vllm, model: google/gemma-3-27b-it, billions: 27.4, dtype: bfloat16, context: 40960, gpus: 2}
+  qwen2.5-vl-3b: {backend: vllm, model: Qwen/Qwen2.5-VL-3B-Instruct, billions: 3.8, dtype: bfloat16, context: 40960}
+  qwen2.5-vl-7b: {backend: vllm, model: Qwen/Qwen2.5-VL-7B-Instruct, billions: 8.3, dtype: bfloat16, context: 40960}
+
+encoders:
+  siglip-base: {backend: transformers, model: google/siglip-base-patch16-224, billions: 0.2}
+  vit-g-14:
+    backend: open_clip
+    model: laion/CLIP-ViT-g-14-laion2B-s12B-b42K
+    architecture: ViT-g-14
+    pretrained: laion2b_s12b_b42k
+    billions: 1.4

@@ -1,0 +1,60 @@
+"""A whole config: the settings, what to compare, and the experiments."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from circles.config.entries import Count, DatasetEntry, Fraction, ModelEntry, Strict, Whole, listed
+from circles.config.settings import PAPER_METHODS, MethodEntry, Settings
+from circles.errors import CirclesError
+
+Listed = BeforeValidator(listed)
+# A name from the top-level list, or a whole entry.
+References = Annotated[list[Any], Listed] | None
+
+
+class ExperimentEntry(Strict):
+    datasets: References = None
+    models: References = None
+    methods: References = None
+    vary: dict[str, Annotated[list[Any], Listed, Field(min_length=1)]] | None = None
+    removed: Annotated[list[Fraction], Listed, Field(min_length=1)] = [0, 0.25, 0.5, 0.75]
+    votes: Count = 3
+    repeats: Annotated[int, Field(ge=2)] = 5
+    ir: Annotated[list[Whole], Listed, Field(min_length=1)] | None = None
+    cir: Annotated[list[Count], Listed, Field(min_length=1)] | None = None
+    heatmap_cir: Annotated[list[Count], Listed, Field(min_length=1)] | None = None
+    attributes: Annotated[list[Count], Listed, Field(min_length=1)] = [1, 2, 4]
+
+
+class ReportEntry(Strict):
+    include: Annotated[list[str], Listed, Field(min_length=1)] = ["table1"]
+    queries: Whole = 50
+
+
+class Config(Settings):
+    version: Literal[1] = 1
+    datasets: Annotated[list[DatasetEntry], Listed, Field(min_length=1)]
+    models: Annotated[list[ModelEntry], Listed] = []
+    methods: Annotated[list[MethodEntry], Listed, Field(min_length=1, validate_default=True)] = list(PAPER_METHODS)  # type: ignore[arg-type]
+    shards: Count | None = None
+    experiments: dict[str, ExperimentEntry] = {}
+    report: ReportEntry = ReportEntry()
+    style: Path | None = None
+    cache_dir: Path = Path("cache")
+    data_dir: Path = Path("data")
+    stored_only: bool = False
+
+    @model_validator(mode="after")
+    def _unique_names(self) -> Self:
+        for key in ("datasets", "models", "methods"):
+            require_unique(key, getattr(self, key))
+        return self
+
+
+def require_unique(key: str, entries: list[Any]) -> None:
+    for name, count in Counter(entry.name for entry in entries).items():
+        if count > 1:
+            raise CirclesError(f"{key}: {count} entries are called '{name}'. Give each its own `name`.")

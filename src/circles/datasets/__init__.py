@@ -1,0 +1,1 @@
+"""One reader per layout, all giving the same items."""

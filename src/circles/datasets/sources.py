@@ -1,0 +1,71 @@
+"""Where a data set's files come from, and whether they have changed."""
+
+import os
+from pathlib import Path
+
+from circles.config.entries import DatasetEntry
+from circles.errors import CirclesError
+from circles.hashing import digest
+from circles.store.files import mark_as_own, read_json, write_json
+from circles.store.fingerprint import of_files, stamp
+
+COMPLETE = ".complete"
+AS_FETCHED = "as fetched"
+
+
+def place_of(entry: DatasetEntry, data_dir: Path) -> Path:
+    # Both drawn sets use the same pictures.
+    return entry.path or entry.root or data_dir / str(entry.preset).removesuffix("-vqa")
+
+
+def is_fetched(entry: DatasetEntry) -> bool:
+    """Whether circles draws or downloads it, rather than find it on the user's disk."""
+    return not (entry.path or entry.root)
+
+
+def ensure(entry: DatasetEntry, data_dir: Path) -> Path:
+    """The data's place, after fetching it if need be."""
+    place = place_of(entry, data_dir)
+    if is_fetched(entry) and not (place / COMPLETE).exists():
+        fetch(place, entry.mirror)
+    return place
+
+
+def fetch(folder: Path, mirror: str | None = None) -> None:
+    """Draw or download the preset that the folder is named after."""
+    mark_as_own(folder)
+    if folder.name == "drawn-birds":
+        from circles.datasets import drawn
+
+        drawn.draw(folder)
+    else:
+        from circles.datasets import download
+
+        download.fetch(*download.catalogue(folder.name), folder, mirror)
+    write_json(folder / COMPLETE, {"fingerprint": of_files(folder)})
+
+
+def fingerprint(entry: DatasetEntry, place: Path, cache: Path) -> str | None:
+    """It changes when the data does, and is None while the data is absent."""
+    if is_fetched(entry):
+        if not (place / COMPLETE).exists():
+            return None
+        # Known before the download, so that the download itself does not count as a change.
+        now = of_files(place)
+        return AS_FETCHED if now == read_json(place / COMPLETE)["fingerprint"] else now
+    if not place.exists():
+        return None
+    if entry.root:
+        return of_files(place)
+    from circles.datasets import readers
+
+    try:
+        dataset = readers.read(entry, place, cache)  # a table's images may lie anywhere
+    except CirclesError as error:
+        return digest(str(error))  # the items job reports it
+    root = str(dataset.root)
+    listed = [
+        [(repr(item), stamp(os.path.join(root, item.image))) for item in items]
+        for items in (dataset.pool, dataset.queries)
+    ]
+    return digest(listed, dataset.task, dataset.problems)

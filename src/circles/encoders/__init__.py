@@ -1,0 +1,1 @@
+"""Image and text encoders that give unit vectors."""

@@ -1,0 +1,73 @@
+"""Cores and GPUs, found without importing torch."""
+
+import itertools
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from circles.errors import CirclesError
+
+
+def real_cores() -> int:
+    import psutil
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
+def gpu_ids() -> list[str]:
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return list(itertools.takewhile(lambda name: name and name != "-1", map(str.strip, visible.split(","))))
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = subprocess.run(["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"], capture_output=True, text=True)
+    return query.stdout.split() if query.returncode == 0 else []
+
+
+def require_gpus(name: str, needed: int, seen: int) -> None:
+    if seen < needed:
+        raise CirclesError(
+            f"{name} needs {needed} GPU(s) on one machine, but this job sees {seen}. "
+            "Run it where there are enough, lower the model's `gpus`, or give it `backend: transformers`."
+        )
+
+
+@contextmanager
+def own_gpus(count: int, locks: Path) -> Iterator[None]:
+    """Show this process `count` GPUs that no other job of this run uses. Snakemake only counts them."""
+    from filelock import FileLock, Timeout
+
+    ids = gpu_ids()
+    while len(ids) > count:
+        with ExitStack() as held:
+            mine: list[str] = []
+            with FileLock(locks / "choosing"):
+                for name in ids:
+                    with suppress(Timeout):
+                        if len(mine) < count:
+                            held.enter_context(FileLock(locks / name.replace("/", "-"), timeout=0))
+                            mine.append(name)
+            if len(mine) == count:
+                os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(mine)
+                yield
+                return
+        time.sleep(1)
+    yield
+
+
+@contextmanager
+def memory_explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError, MemoryError) as error:
+        signs = ("out of memory", "can't allocate memory", "kv cache", "free memory", "available memory")
+        if not isinstance(error, MemoryError) and not any(sign in str(error).lower() for sign in signs):
+            raise
+        raise CirclesError(
+            f"There is too little memory for {name}. Lower `shots` or its `context`, raise its `gpus` or `gpu_memory`, "
+            f"or give it `dtype: bfloat16`. ({str(error)[:200]})"
+        ) from None

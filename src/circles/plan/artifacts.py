@@ -1,0 +1,112 @@
+"""An artifact is a folder named by the hash of its own and its ancestors' settings."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from circles.hashing import digest
+from circles.store.files import read_json, versioned, write_if_changed
+
+RESULTS = Path("results")
+OUTPUTS = {
+    "sources": "fingerprint.json",
+    "weights": "revision.json",
+    "items": "items.jsonl",
+    "embeddings": "vectors.npz",
+    "attributes": "attributes.jsonl",
+    "captions": "captions.jsonl",
+    "retrieval": "retrieval.jsonl",
+    "predictions": "predictions.jsonl",
+    "baselines": "predictions.jsonl",
+    "metrics": "metrics.json",
+    "thumbnails": "thumbnails.json",
+    "experiments": "spec.json",
+}
+NO_MODEL = "no-vlm"  # stands for the model in the rows of baselines
+
+
+@dataclass(eq=False)
+class Artifact:
+    stage: str
+    name: str
+    settings: dict[str, Any]
+    inputs: dict[str, "Artifact"]
+    unhashed: dict[str, Any] | None = None  # settings that can't change the result, such as where data lies
+
+    @classmethod
+    def plan(
+        cls,
+        stage: str,
+        words: Iterable[str],
+        settings: dict[str, Any],
+        unhashed: dict[str, Any] | None = None,
+        **inputs: "Artifact | None",
+    ) -> "Artifact":
+        used = {role: artifact for role, artifact in inputs.items() if artifact}
+        slug = "-".join(re.sub(r"[^a-z0-9.]+", "-", word.lower()).strip("-.")[:40] or "x" for word in words)
+        key = digest(stage, settings, {role: artifact.key for role, artifact in used.items()})[:12]
+        return cls(stage, f"{slug}-{key}", settings, used, unhashed)
+
+    @classmethod
+    def load(cls, stage: str, name: str, known: dict[str, "Artifact"] | None = None) -> "Artifact":
+        known = {} if known is None else known
+        if f"{stage}/{name}" not in known:
+            spec = read_json(RESULTS / stage / name / "spec.json")
+            places = {role: place.partition("/") for role, place in spec["inputs"].items()}
+            inputs = {role: cls.load(stage, name, known) for role, (stage, _, name) in places.items()}
+            known[f"{stage}/{name}"] = cls(stage, name, spec["settings"], inputs)
+        return known[f"{stage}/{name}"]
+
+    @property
+    def key(self) -> str:
+        return self.name[-12:]
+
+    @cached_property
+    def place(self) -> str:
+        return f"{self.stage}/{self.name}"
+
+    @cached_property
+    def folder(self) -> Path:
+        return RESULTS / self.place
+
+    @cached_property
+    def output(self) -> Path:
+        return self.folder / OUTPUTS[self.stage]
+
+    @property
+    def runtime(self) -> dict[str, Any]:
+        return read_json(self.folder / "runtime.json") if self.unhashed is None else self.unhashed
+
+    @property
+    def weights(self) -> "Artifact | None":
+        """The model or encoder that makes it."""
+        return self.inputs.get("model") or self.inputs.get("encoder")
+
+    @property
+    def source(self) -> "Artifact":
+        return self.inputs.get("items", self).inputs["source"]
+
+    def about(self) -> dict[str, Any]:
+        """What the job noted beside its output: provenance, and why it does not apply, if so."""
+        return read_json(self.folder / "about.json")
+
+    def shard(self, part: int, parts: int) -> Path:
+        return self.folder / f"shard-{part}-of-{parts}.jsonl"
+
+    def lineage(self, seen: set[str] | None = None) -> Iterator["Artifact"]:
+        """Its ancestors and itself, each once, ancestors first."""
+        seen = set() if seen is None else seen
+        if self.place not in seen:
+            seen.add(self.place)
+            for artifact in self.inputs.values():
+                yield from artifact.lineage(seen)
+            yield self
+
+    def save(self) -> None:
+        inputs = {role: artifact.place for role, artifact in self.inputs.items()}
+        write_if_changed(self.folder / "spec.json", versioned({"settings": self.settings, "inputs": inputs}))
+        if self.unhashed is not None:
+            write_if_changed(self.folder / "runtime.json", versioned(self.unhashed))

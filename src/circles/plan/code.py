@@ -1,0 +1,41 @@
+"""Lets Snakemake see changes to the code behind a rule."""
+
+import ast
+from functools import cache
+from pathlib import Path
+
+from circles.hashing import digest
+
+# Model stages are too dear to rerun for every edit. Raise this when their output changes.
+MODEL_STAGES_VERSION = 1
+
+PACKAGE = Path(__file__).parents[1]
+SOURCES = {
+    "retrieval": ("selection/[msv]*.py", "steps/examples.py", "stages/retrieval.py", "datasets/splits.py"),
+    "baselines": ("selection/[psv]*.py", "steps/baselines.py", "stages/baselines.py", "datasets/splits.py"),
+    "metrics": ("scoring/*.py", "stages/metrics.py"),
+    "thumbnails": ("stages/thumbnails.py",),
+    "publish": (
+        "reporting/*.py",
+        "reporting/report.*",
+        "scoring/statistics.py",
+        "stages/results.py",
+        "stages/table.py",
+        "stages/figure.py",
+        "stages/report.py",
+    ),
+    "items": ("datasets/**/*.py", "datasets/*.txt", "stages/inputs.py", "textfiles.py"),
+}
+
+
+@cache
+def code_hash(stage: str) -> str:
+    files = sorted({file for pattern in SOURCES[stage] for file in PACKAGE.glob(pattern)})
+    return digest([_meaning(file) for file in files])
+
+
+@cache
+def _meaning(file: Path) -> str:
+    """The code without its comments and layout."""
+    text = file.read_text(encoding="utf-8")
+    return ast.unparse(ast.parse(text)) if file.suffix == ".py" else text

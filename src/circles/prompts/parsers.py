@@ -1,0 +1,53 @@
+"""Reads attributes and captions out of replies. What can't be read gives nothing, never the raw reply."""
+
+import contextlib
+import json
+import re
+
+MAX_ATTRIBUTE_WORDS = 15
+_BULLET = re.compile(r"^\s*(?:[-+•]|\*(?!\*)|\(?\d+[.):])\s+")
+_FENCED = re.compile(r"```[\w-]*[ \t]*\n(.*?)(?:```|\Z)", re.DOTALL)
+_CHATTER = re.compile(
+    r"(?i)^(sure|okay|ok|certainly|of course|here(\Ws| is| are)|i(\Wm| am| can| cannot| hope)|sorry|let me)\b"
+)
+_LEAD_IN = re.compile(r"(?i)^[^:]*\b(attributes?|captions?)\b[^:]*:\s*")
+
+
+def _lines(reply: str) -> list[str]:
+    """The lines that carry content, without markup, numbers, preamble or closing remarks."""
+    if fenced := _FENCED.search(reply):
+        reply = fenced[1]
+    lines = [re.sub(r"\*\*|__|`", "", line).strip() for line in reply.splitlines()]
+    lines = [line for line in lines if _BULLET.match(line)] or [line for line in lines if not line.startswith("#")]
+    lines = [_LEAD_IN.sub("", _BULLET.sub("", line)).strip("*_\"'“” ") for line in lines]
+    return [line for line in lines if re.search(r"\w", line) and not line.endswith(":") and not _CHATTER.match(line)]
+
+
+def attributes(reply: str, count: int, cut_off: bool = False) -> list[str]:
+    lines = _lines(reply.rpartition("\n")[0] if cut_off else reply)
+    if found := re.search(r"\[\s*\".*\"\s*\]", reply, re.DOTALL):
+        with contextlib.suppress(ValueError):
+            lines = [value for value in json.loads(found[0]) if isinstance(value, str) and value.strip()]
+    # A long line may be a name followed by its explanation.
+    names = [re.split(r":| [-\u2013\u2014] ", line)[0] if len(line.split()) > 8 else line for line in lines]
+    names = [name.strip().removesuffix(".") for name in names if len(name.split()) <= MAX_ATTRIBUTE_WORDS]
+    return list(dict.fromkeys(names))[:count]
+
+
+def json_caption(reply: str) -> str | None:
+    """The field `caption` of a complete JSON object, or else the last of its four fields."""
+    for start in re.finditer(r"\{", reply):
+        try:
+            fields, _ = json.JSONDecoder(strict=False).raw_decode(re.sub(r",\s*\}", "}", reply[start.start() :]))
+        except (ValueError, RecursionError):
+            continue
+        named = {key.strip().lower(): value for key, value in fields.items()}
+        fourth = len(named) == 4 and list(named)[-1] not in ("description", "reasoning", "reflection")
+        caption = named.get("caption", list(named.values())[-1] if fourth else None)
+        if isinstance(caption, str) and re.search(r"\w", caption):
+            return " ".join(caption.split())
+    return None
+
+
+def plain_caption(reply: str, cut_off: bool = False) -> str | None:
+    return None if cut_off else next(iter(_lines(reply)), None)

@@ -1,0 +1,62 @@
+"""Plain sentences about what the results allow one to say."""
+
+from circles.reporting.frames import Result, describe
+from circles.scoring import statistics
+
+CONTROLS = {"+no-images": "Leaving the examples' images out", "+shuffled-labels": "Shuffling the examples' labels"}
+
+
+def findings(results: list[Result]) -> list[str]:
+    scored = [result for result in results if result.runs and result.runs[0]["ids"]]
+    datasets = dict.fromkeys(result.dataset for result in scored)
+    groups = [[result for result in scored if result.dataset == dataset] for dataset in datasets]
+    return [sentence for group in groups for sentence in (_cheapest(group), *_controls(group))]
+
+
+def _gap(result: Result, other: Result) -> tuple[statistics.Estimate, float]:
+    return statistics.paired(*result.scores.align(other.scores, join="inner"))
+
+
+def _summary(result: Result) -> str:
+    return f"{describe(result)} ({100 * result.scores.mean():.1f}%, {result.tokens.mean():,.0f} tokens per query)"
+
+
+def _cheapest(group: list[Result]) -> str:
+    best = max(group, key=lambda result: (result.scores.mean(), -result.tokens.mean()))
+    others = [result for result in group if result is not best]
+    p_values = statistics.holm([_gap(result, best)[1] for result in others]) if others else []
+    close = [best, *(result for result, p in zip(others, p_values, strict=True) if p >= 0.05)]
+    cheapest = min(close, key=lambda result: (result.tokens.mean(), -result.scores.mean()))
+    if cheapest is best:
+        return f"On {best.dataset}, {_summary(best)} is the best, and also the cheapest method that is not clearly worse than it."
+    gap, _ = _gap(cheapest, best)
+    return (
+        f"On {best.dataset}, the cheapest method that is not clearly worse than the best is {_summary(cheapest)}. "
+        f"The best is {_summary(best)}; with {len(best.scores):,} queries the cheaper one may be up to "
+        f"{-100 * gap.low:.0f} points behind."
+    )
+
+
+def _controls(group: list[Result]) -> list[str]:
+    by_name = {(result.model, result.method): result for result in group}
+    sentences = []
+    for result in group:
+        for suffix, change in CONTROLS.items():
+            if result.method.endswith(suffix) and (
+                plain := by_name.get((result.model, result.method.removesuffix(suffix)))
+            ):
+                gap, p = _gap(result, plain)
+                verdict = (
+                    "costs accuracy" if gap.value < 0 and p < 0.05 else "costs nothing that these queries can show"
+                )
+                saved = (
+                    f", and saves {1 - result.tokens.mean() / plain.tokens.mean():.0%} of the tokens"
+                    if suffix == "+no-images" and plain.tokens.mean()
+                    else ""
+                )
+                sentences.append(
+                    f"{change} of {describe(plain)} on {result.dataset} {verdict} "
+                    f"({100 * gap.value:+.1f} points, 95% interval {100 * gap.low:+.1f} to "
+                    f"{100 * gap.high:+.1f}){saved}."
+                )
+    return sentences

@@ -1,0 +1,29 @@
+"""CSV in which text stays text: a spreadsheet runs no cell as a formula, and `NA` or `007` reads back as written."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+P_VALUES = ("p", "p_corrected")
+NUMBERS = ("value", "low", "high", "tokens", *P_VALUES)
+
+
+def _guarded(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    cells = frame.copy()
+    for column in frame:
+        if column in P_VALUES:
+            cells[column] = frame[column].map("{:.4g}".format, na_action="ignore")
+        elif frame[column].dtype != float:
+            cells[column] = pd.Series(map(_guarded, frame[column]), frame.index, object)
+    return cells.rename(columns=_guarded).to_csv(index=False, float_format="%.2f", lineterminator="\n")
+
+
+def read_csv(file: Path) -> pd.DataFrame:
+    frame = pd.read_csv(file, dtype=str, keep_default_na=False).map(lambda text: text.removeprefix("'"))
+    return frame.assign(**{column: pd.to_numeric(frame[column]) for column in NUMBERS if column in frame})

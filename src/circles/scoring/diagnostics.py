@@ -1,0 +1,72 @@
+"""What a selection looks like, and what the model does with it. None of it needs a model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from circles.datasets.items import Dataset, Item
+from circles.scoring import normalise
+
+COUNTS = ("distinct_labels",)  # every other diagnostic is a share
+
+
+def diagnose(dataset: Dataset, records: Sequence[dict[str, Any]]) -> dict[str, list[float]]:
+    """Per diagnostic, one value for each query to which it applies."""
+    pool = {item.id: item for item in dataset.pool}
+    same = normalise.open_answer if dataset.task == "open" else normalise.label
+    labels = {answer: same(str(answer)) for answer in {item.answer for item in dataset.pool}}
+    values = defaultdict(list)
+    for query, record in zip(dataset.queries, records, strict=True):
+        shown = [labels[example.get("shown", pool[example["id"]].answer)] for example in record["examples"]]
+        right = {same(reference) for reference in query.references}
+        for name, value in (*_of_labels(shown, right, same(record["prediction"])), *_of_captions(query, record, pool)):
+            values[name].append(float(value))
+        if "options" in record and right:
+            values["answer_offered"].append(float(any(same(option) in right for option in record["options"])))
+        if "deferred" in record:
+            values["sent_to_vlm"].append(float(record["deferred"]))
+    return dict(values)
+
+
+def _of_labels(shown: list[str], right: set[str], reply: str) -> Iterator[tuple[str, float]]:
+    if not shown:
+        return
+    counts = Counter(shown)
+    if right:
+        yield "answer_among_examples", bool(right & counts.keys())
+    yield "distinct_labels", len(counts)
+    yield "copies_most_frequent", counts[reply] == max(counts.values())
+    yield "copies_last", reply == shown[-1]
+
+
+def _of_captions(query: Item, record: dict[str, Any], pool: dict[str, Item]) -> Iterator[tuple[str, float]]:
+    if "fallback" in record:
+        yield "fallbacks", record["fallback"]
+    found = [example for example in record["examples"] if example["source"] == "counterfactual"]
+    if not found:
+        return
+    yield "ir_cir_overlap", sum(example.get("shared", False) for example in record["examples"]) / len(found)
+    differs, has_new_value, changes = [], [], []
+    for number, caption in enumerate(record["captions"]):
+        if not caption["caption"] or not (true := _values(query, caption["attribute"])):
+            continue
+        theirs = [
+            _values(pool[example["id"]], caption["attribute"]) for example in found if example["attribute"] == number
+        ]
+        differs += [bool(values) and not values & true for values in theirs]
+        if new := caption.get("new_value"):
+            changes.append(new not in true)
+            has_new_value += [new in values for values in theirs]
+    for name, outcomes in (
+        ("caption_changes_attribute", changes),
+        ("examples_differ_in_attribute", differs),
+        ("examples_have_new_value", has_new_value),
+    ):
+        if outcomes:
+            yield name, sum(outcomes) / len(outcomes)
+
+
+def _values(item: Item, attribute: str) -> set[str]:
+    """The item's true values of the attribute that the phrase names."""
+    pairs = (trait.partition(": ") for trait in item.traits)
+    return {value for name, _, value in pairs if name in attribute.lower().replace("colour", "color")}

@@ -1,0 +1,107 @@
+"""Scores per query and in total, from 0 to 1."""
+
+import string
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from circles.datasets.items import Dataset, Item
+from circles.errors import CirclesError, listing
+from circles.scoring import normalise
+from circles.scoring.statistics import Estimate, mean_score, share
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+@dataclass(frozen=True)
+class Scores:
+    ids: list[str]  # the queries that have a label
+    per_query: dict[str, list[float]]
+    totals: dict[str, Estimate]  # accuracy or exact match comes first
+
+
+def score(dataset: Dataset, predictions: Mapping[str, str], rules: str) -> Scores:
+    if missing := [query.id for query in dataset.queries if query.id not in predictions]:
+        raise CirclesError(
+            f"{len(missing):,} of {len(dataset.queries):,} queries have no prediction:{listing(missing, 5)}"
+        )
+    queries = [query for query in dataset.queries if query.answer is not None]
+    if not queries:
+        return Scores([], {}, {})
+    replies = [predictions[query.id] for query in queries]
+    per_query: dict[str, list[float]] = {}
+    totals = {}
+    if dataset.task == "open":
+        for query, reply in zip(queries, replies, strict=True):
+            for metric, value in open_scores(reply, query, rules, dataset.paper_rules).items():
+                per_query.setdefault(metric, []).append(value)
+        per_query = {metric: values for metric, values in per_query.items() if len(values) == len(queries)}
+    else:
+        same = _trimmed if rules == "paper" else normalise.label
+        truths, guesses = [same(str(query.answer)) for query in queries], [same(reply) for reply in replies]
+        if dataset.task == "choice":  # choices such as "Pp" and "pp" differ by case alone, so the exact one wins
+            guesses = [
+                "" if reply.strip() in query.options and reply.strip() != query.answer else guess
+                for query, reply, guess in zip(queries, replies, guesses, strict=True)
+            ]
+        per_query["acc"] = [float(truth == guess) for truth, guess in zip(truths, guesses, strict=True)]
+        if dataset.task == "classification":
+            totals["f1"] = weighted_f1(truths, guesses)
+    totals = {metric: mean_score(values) for metric, values in per_query.items()} | totals
+    return Scores([query.id for query in queries], per_query, totals)
+
+
+def open_scores(reply: str, query: Item, rules: str, paper_rules: str) -> dict[str, float]:
+    same: Callable[[str], str]
+    if rules == "standard":
+        references, same, for_words = query.references, normalise.open_answer, normalise.open_answer
+    elif paper_rules == "vizwiz":
+        references = query.paper_references
+        same = for_words = partial(normalise.vqa, vizwiz_quirk=True)
+    else:
+        references, same, for_words = (str(query.answer),), _trimmed, _without_punctuation
+    answered = bool(reply.strip())
+    scores = {
+        "em": float(answered and same(reply) in map(same, references)),
+        "f1": max((_word_f1(for_words(reply), for_words(reference)) for reference in references), default=0.0),
+    }
+    if len(query.references) == 10:
+        matches = [normalise.vqa(reference) for reference in query.references].count(normalise.vqa(reply))
+        scores["vqa"] = (0.0, 0.3, 0.6, 0.9, 1.0)[min(matches * answered, 4)]
+    return scores
+
+
+def _trimmed(text: str) -> str:
+    return text.strip().lower()
+
+
+def _without_punctuation(text: str) -> str:
+    return text.lower().translate(_NO_PUNCTUATION)
+
+
+def _word_f1(reply: str, reference: str) -> float:
+    said, expected = Counter(reply.split()), Counter(reference.split())
+    common = (said & expected).total()
+    return 2 * common / (said.total() + expected.total()) if common else 0.0
+
+
+def weighted_f1(truths: Sequence[str], guesses: Sequence[str]) -> Estimate:
+    """F1 per true class, weighted by its size. The interval's variance comes from the jackknife."""
+    number = {label: at for at, label in enumerate(dict.fromkeys(truths))}
+    true = np.array([number[label] for label in truths])
+    guessed = np.array([number.get(label, len(number)) for label in guesses])
+    n, right = len(true), true == guessed
+    size, named, hits = (np.bincount(values, minlength=len(number) + 1) for values in (true, guessed, true[right]))
+
+    def weighted(size: np.ndarray, named: np.ndarray, hits: np.ndarray) -> np.ndarray:
+        return size * 2 * hits / np.maximum(size + named, 1)
+
+    parts = weighted(size, named, hits)
+    # Leaving a query out changes only the parts of its true class and of the class that was guessed.
+    change = weighted(size[true] - 1, named[true] - right, hits[true] - right) - parts[true]
+    change += ~right * (weighted(size[guessed], named[guessed] - 1, hits[guessed]) - parts[guessed])
+    variance = float(change.var() / (n - 1)) if n > 1 else 0.0
+    return share(float(parts.sum() / n), variance, n)

@@ -1,0 +1,67 @@
+"""Exact search in blocks of queries, with ties broken by pool order.
+
+A float32 matrix product rounds differently by position and block size. So it only finds the contenders, and
+their order comes from float64 scores that depend on nothing but the two vectors.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from circles.errors import CirclesError
+
+Term = tuple[np.ndarray, np.ndarray]  # query vectors and pool vectors; a score is the sum of the terms' products
+Ranking = list[tuple[int, float]]
+
+BLOCK_SCORES = 2**25
+ROUNDING = 1e-5  # above the float32 error of a product of unit vectors
+
+
+def top(terms: Sequence[Term], count: int, within: Iterator[np.ndarray] | None = None) -> Iterator[Ranking]:
+    """Per query, the `count` best pool rows with their scores. `within` gives each query's only candidates."""
+    for query, scores in enumerate(_rough_scores(terms)):
+        if within is None:
+            rows = _contenders(scores, count)[0]
+        else:
+            candidates = next(within)
+            rows = candidates[_contenders(scores[candidates], count)[0]]
+        yield _ranked(terms, query, rows)[:count]
+
+
+def shortlists(terms: Sequence[Term], count: int) -> Iterator[np.ndarray]:
+    """The same rows as `top`, in pool order. Only those at the edge need exact scores."""
+    for query, scores in enumerate(_rough_scores(terms)):
+        rows, last = _contenders(scores, count)
+        certain = scores[rows] > last + ROUNDING
+        edge = _ranked(terms, query, rows[~certain])[: count - certain.sum()]
+        yield np.sort(np.concatenate([rows[certain], np.array([row for row, _ in edge], int)]))
+
+
+def _rough_scores(terms: Sequence[Term]) -> Iterator[np.ndarray]:
+    for queries, pool in terms:
+        if queries.shape[1] != pool.shape[1]:
+            raise CirclesError(f"Vectors of {queries.shape[1]} and {pool.shape[1]} dimensions can't be compared.")
+    (queries, pool), *others = terms
+    size = max(1, min(BLOCK_SCORES // len(pool), len(queries)))
+    space = np.empty((size, len(pool)), np.float32)
+    for start in range(0, len(queries), size):
+        block = queries[start : start + size]
+        scores = np.matmul(block, pool.T, out=space[: len(block)])
+        for other_queries, other_pool in others:
+            scores += other_queries[start : start + size] @ other_pool.T
+        yield from scores
+
+
+def _contenders(scores: np.ndarray, count: int) -> tuple[np.ndarray, float]:
+    """The rows that may be among the best `count`, and the rough score of the last place."""
+    count = min(count, len(scores))
+    last = np.partition(scores, -count)[-count]
+    return np.flatnonzero(scores >= last - ROUNDING), last
+
+
+def _ranked(terms: Sequence[Term], query: int, rows: np.ndarray) -> Ranking:
+    exact = np.zeros(len(rows))
+    for queries, pool in terms:
+        exact += np.einsum("nd,d->n", pool[rows].astype(np.float64), queries[query].astype(np.float64))
+    order = np.argsort(-exact, kind="stable")
+    return list(zip(rows[order].tolist(), exact[order].tolist(), strict=True))

@@ -1,0 +1,16 @@
+"""The retrieval stage."""
+
+from circles.stages.job import Job, Record
+from circles.steps import examples
+
+
+def retrieval(job: Job) -> list[Record]:
+    caption_vectors = (job.input("caption_embeddings") or {}).get("caption")
+    return examples.choose(
+        job.dataset,
+        job.settings,
+        job.input("embeddings"),
+        job.records("captions"),
+        caption_vectors,
+        job.records("probe"),
+    )

@@ -1,0 +1,96 @@
+"""The command behind every rule: it sets up the log and the signals, and runs one stage."""
+
+import argparse
+import contextlib
+import gc
+import getpass
+import logging
+import signal
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from circles.errors import CirclesError, NotApplicable, describe_os_error
+from circles.plan.artifacts import RESULTS, Artifact
+from circles.stages import stage_function
+from circles.stages.stored import StoredJob
+from circles.store.files import read_json
+
+log = logging.getLogger("circles")
+PUBLISHERS = ("table", "figure", "report")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("action")
+    parser.add_argument("subject")
+    parser.add_argument("--shard", help="PART-of-PARTS")
+    parser.add_argument("--merge", type=int, help="join this many shards")
+    parser.add_argument("--log", type=Path, required=True)
+    arguments = parser.parse_args()
+    gc.set_threshold(200_000)  # collecting while torch and transformers are imported costs a second or more
+    # Replies are stored as they arrive, so leaving at once loses only those in flight.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        _start_log(arguments.log)
+        _run(arguments)
+        gc.freeze()  # and as much again on the way out
+    except (CirclesError, OSError) as error:
+        log.error("\nError: %s\n", describe_os_error(error) if isinstance(error, OSError) else error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception:
+        log.exception("Unexpected error")
+        sys.exit(1)
+
+
+def _start_log(file: Path) -> None:
+    logging.raiseExceptions = False  # a full disk must not turn every log line into a traceback
+    terminal = logging.StreamHandler()
+    terminal.setLevel(logging.INFO)
+    log.addHandler(terminal)
+    log.setLevel(logging.DEBUG)
+    log.propagate = False
+    saved = logging.FileHandler(file, "w", encoding="utf-8", errors="backslashreplace")
+    saved.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    log.addHandler(saved)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    action, subject = arguments.action, arguments.subject
+    log.debug("Started: %s %s", action, subject)
+    runtime = read_json(RESULTS / "runtime.json")
+    if action == "fetch":
+        from circles.datasets import sources
+
+        sources.fetch(Path(runtime["data_dir"], subject), runtime["mirrors"].get(subject))
+    elif action in PUBLISHERS:
+        stage_function(action)(Artifact.load("experiments", subject))
+    else:
+        part, parts = map(int, arguments.shard.split("-of-")) if arguments.shard else (1, arguments.merge or 1)
+        job = StoredJob(Artifact.load(action, subject), Path(runtime["cache_dir"]), part, parts)
+        job.save(stage_function("merge")(job) if arguments.merge else _compute(job), as_shard=bool(arguments.shard))
+    log.debug("Finished")
+
+
+def _compute(job: StoredJob) -> Any:
+    try:
+        if reason := job.obstacle():
+            raise NotApplicable(reason)
+        with _own_gpus(job.artifact):
+            return stage_function(job.artifact.stage)(job)
+    except NotApplicable as reason:
+        log.debug("Not applicable: %s", reason)
+        job.about["not_applicable"] = str(reason)
+        return None
+
+
+def _own_gpus(artifact: Artifact) -> contextlib.AbstractContextManager[None]:
+    from circles import hardware
+    from circles.plan.resources import gpus
+
+    if not (count := gpus(artifact)):
+        return contextlib.nullcontext()
+    return hardware.own_gpus(count, Path(tempfile.gettempdir(), f"circles-gpus-{getpass.getuser()}"))

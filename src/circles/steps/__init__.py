@@ -1,0 +1,1 @@
+"""What each stage computes, in memory. The workflow and the Python API both call these."""

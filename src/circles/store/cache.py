@@ -1,0 +1,122 @@
+"""An append-only store of bytes by key, for many writers on NFS: no lock and no database.
+
+Each writer has files of its own: `NAME.data` holds the values, `NAME.index` a fixed-size entry for each, and
+`NAME.json` the writer's provenance. Opening reads the entries alone, so it stays quick with millions of values.
+"""
+
+import logging
+import time
+import uuid
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from circles import provenance
+from circles.errors import CirclesError
+from circles.hashing import digest
+from circles.store.files import mark_as_own, read_json, write_json
+
+log = logging.getLogger("circles")
+ENTRY = np.dtype([("high", ">u8"), ("low", ">u8"), ("offset", "<u8"), ("length", "<u4"), ("checksum", "<u4")])
+
+
+class Cache:
+    """The values of one `kind`, made by one `identity`. Keys come from `hashing.digest`."""
+
+    def __init__(self, root: Path, kind: str, identity: object) -> None:
+        self.root = root
+        self.folder = root / "v1" / kind / digest(identity)
+        self._files = sorted(self.folder.glob("*.index"))  # oldest first, so that all readers agree on a value
+        indexes = [_read_entries(file) for file in self._files]
+        self._entries = np.concatenate(indexes, dtype=ENTRY) if indexes else np.empty(0, ENTRY)
+        self._ends = np.cumsum([len(index) for index in indexes])
+        high = self._entries["high"].astype(np.uint64)
+        self._order = np.argsort(high)
+        self._sorted_high = high[self._order]
+        self._written: dict[str, tuple[Path, int, int, int]] = {}
+        self._own = self._new_name()
+        self._warned = False
+        self._used: set[Path] = set()
+
+    def get(self, key: str) -> bytes | None:
+        for file, offset, length, checksum in self._places(key):
+            value = _read_value(file, offset, length)
+            if zlib.crc32(bytes.fromhex(key) + value) == checksum:
+                self._used.add(file)
+                return value
+            if not self._warned:
+                self._warned = True
+                log.warning("Skipping damaged records in %s; they are computed again.", file)
+        return None
+
+    def get_many(self, keys: Sequence[str]) -> dict[str, bytes]:
+        return {key: value for key in dict.fromkeys(keys) if (value := self.get(key)) is not None}
+
+    def put(self, key: str, value: bytes) -> None:
+        """The value is with the operating system on return, so killing the process loses nothing."""
+        if self._own not in self._used:
+            mark_as_own(self.root)
+            write_json(self._own.with_suffix(".json"), provenance.current())
+            self._used.add(self._own)
+        checksum = zlib.crc32(bytes.fromhex(key) + value)
+        try:
+            offset = _append(self._own, value)
+            entry = np.array([(int(key[:16], 16), int(key[16:], 16), offset, len(value), checksum)], ENTRY)
+            _append(self._own.with_suffix(".index"), entry.tobytes())
+        except OSError as error:
+            error.filename = str(self._own)
+            self._own = self._new_name()  # a torn entry would misalign all that follow it
+            raise
+        self._written[key] = (self._own, offset, len(value), checksum)
+
+    def origins(self) -> list[dict[str, Any]]:
+        """The software and devices that made the values read or written so far."""
+        origins = []
+        for file in sorted(self._used):
+            try:
+                origins.append(read_json(file.with_suffix(".json")))
+            except CirclesError:
+                origins.append({"device": "unknown", "packages": {}})
+        return origins
+
+    def _new_name(self) -> Path:
+        return self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.data"
+
+    def _places(self, key: str) -> list[tuple[Path, int, int, int]]:
+        if key in self._written:
+            return [self._written[key]]
+        high = np.uint64(int(key[:16], 16))
+        first, last = (self._sorted_high.searchsorted(high, side) for side in ("left", "right"))
+        places = []
+        for position in sorted(self._order[first:last]):
+            _, low, offset, length, checksum = self._entries[position].item()
+            if low == int(key[16:], 16):
+                file = self._files[self._ends.searchsorted(position, "right")]
+                places.append((file.with_suffix(".data"), offset, length, checksum))
+        return places
+
+
+def _read_entries(file: Path) -> np.ndarray:
+    data = file.read_bytes()
+    return np.frombuffer(data, ENTRY, count=len(data) // ENTRY.itemsize)
+
+
+def _read_value(file: Path, offset: int, length: int) -> bytes:
+    try:
+        with file.open("rb", buffering=0) as data:
+            if offset + length > data.seek(0, 2):
+                return b""
+            data.seek(offset)
+            return data.read(length)
+    except FileNotFoundError:
+        return b""
+
+
+def _append(file: Path, data: bytes) -> int:
+    with file.open("ab") as end:
+        offset = end.tell()
+        end.write(data)
+    return offset

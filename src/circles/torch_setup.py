@@ -1,0 +1,30 @@
+"""Puts a torch model where it runs fastest."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+class _OneDnnLinear(torch.nn.Linear):
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.linear(input.to_mkldnn(), self.weight, self.bias).to_dense()
+
+
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def prepare(model: Any) -> Any:
+    """The model, ready for inference on a GPU if there is one."""
+    if best_device() == "cpu" and torch.backends.mkldnn.is_available() and _is_amd():
+        # Torch's default float32 kernels (MKL) leave AMD's wide vector units idle; docs/speed.md has the gain.
+        for layer in model.modules():
+            if type(layer) is torch.nn.Linear and layer.weight.dtype == torch.float32:
+                layer.__class__ = _OneDnnLinear
+    return model.to(best_device()).eval().requires_grad_(False)
+
+
+def _is_amd() -> bool:
+    processors = Path("/proc/cpuinfo")
+    return processors.exists() and "AuthenticAMD" in processors.read_text()

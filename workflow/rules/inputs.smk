@@ -1,0 +1,43 @@
+rule fetch_data:
+    output:
+        str(Path(dag.runtime["data_dir"], "{preset,[a-z-]+}/.complete")),
+    log:
+        "results/logs/fetch/{preset}.log",
+    conda:
+        ENVIRONMENT
+    localrule: True
+    shell:
+        "{JOB} fetch {wildcards.preset} --log {log}"
+
+
+rule weights:
+    input:
+        dag.inputs("weights"),
+    output:
+        "results/weights/{name}/revision.json",
+    log:
+        "results/logs/weights/{name}.log",
+    conda:
+        dag.environment("weights")
+    priority: 1  # a missing vLLM or token shows before a long download starts
+    localrule: True
+    shell:
+        "{JOB} weights {wildcards.name} --log {log}"
+
+
+rule items:
+    input:
+        dag.inputs("items"),
+    output:
+        "results/items/{name}/items.jsonl",
+    log:
+        "results/logs/items/{name}.log",
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=dag.memory("items"),
+        runtime=dag.minutes("items"),
+    params:
+        code=code_hash("items"),
+    shell:
+        "{JOB} items {wildcards.name} --log {log}"

@@ -1,0 +1,32 @@
+rule retrieval:
+    input:
+        dag.inputs("retrieval"),
+    output:
+        "results/retrieval/{name}/retrieval.jsonl",
+    log:
+        "results/logs/retrieval/{name}.log",
+    conda:
+        ENVIRONMENT
+    localrule: True
+    params:
+        code=code_hash("retrieval"),
+    shell:
+        "{JOB} retrieval {wildcards.name} --log {log}"
+
+
+rule baselines:
+    input:
+        dag.inputs("baselines"),
+    output:
+        "results/baselines/{name}/predictions.jsonl",
+    log:
+        "results/logs/baselines/{name}.log",
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=dag.memory("baselines"),
+        runtime=dag.minutes("baselines"),
+    params:
+        code=code_hash("baselines"),
+    shell:
+        "{JOB} baselines {wildcards.name} --log {log}"

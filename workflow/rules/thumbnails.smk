@@ -1,0 +1,14 @@
+rule thumbnails:
+    input:
+        dag.inputs("thumbnails"),
+    output:
+        "results/thumbnails/{name}/thumbnails.json",
+    log:
+        "results/logs/thumbnails/{name}.log",
+    conda:
+        ENVIRONMENT
+    localrule: True
+    params:
+        code=code_hash("thumbnails"),
+    shell:
+        "{JOB} thumbnails {wildcards.name} --log {log}"
