@@ -1,4 +1,4 @@
-"""circles: choose the example images for a vision-language model, and prove which choice works."""
+# circles: choose the example images for a vision-language model, and prove which choice works.
 
 from snakemake.utils import min_version
 

@@ -13,7 +13,13 @@ dag = Dag(workflow)
 
 ENVIRONMENT = str(Path(workflow.basedir, "envs/circles.yaml"))
 USES_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-JOB = shlex.join(["python" if USES_CONDA else sys.executable, str(Path(workflow.basedir, "workflow/scripts/job.py")), circles.__file__])
+JOB = shlex.join(
+    [
+        "python" if USES_CONDA else sys.executable,
+        str(Path(workflow.basedir, "workflow/scripts/job.py")),
+        circles.__file__,
+    ]
+)
 
 
 wildcard_constraints:

@@ -3,9 +3,9 @@ rule fetch_data:
         str(Path(dag.runtime["data_dir"], "{preset,[a-z-]+}/.complete")),
     log:
         "results/logs/fetch/{preset}.log",
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     shell:
         "{JOB} fetch {wildcards.preset} --log {log}"
 
@@ -17,10 +17,10 @@ rule weights:
         "results/weights/{name}/revision.json",
     log:
         "results/logs/weights/{name}.log",
-    conda:
-        dag.environment("weights")
     priority: 1  # a missing vLLM or token shows before a long download starts
     localrule: True
+    conda:
+        dag.environment("weights")
     shell:
         "{JOB} weights {wildcards.name} --log {log}"
 

@@ -5,9 +5,9 @@ rule retrieval:
         "results/retrieval/{name}/retrieval.jsonl",
     log:
         "results/logs/retrieval/{name}.log",
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     params:
         code=code_hash("retrieval"),
     shell:

@@ -5,9 +5,9 @@ rule thumbnails:
         "results/thumbnails/{name}/thumbnails.json",
     log:
         "results/logs/thumbnails/{name}.log",
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     params:
         code=code_hash("thumbnails"),
     shell:

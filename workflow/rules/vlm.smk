@@ -65,9 +65,9 @@ rule merge:
         "results/{stage,attributes|captions|predictions}/{name}/{stage}.jsonl",
     log:
         "results/logs/{stage}/{name}.log",
+    localrule: True
     conda:
         ENVIRONMENT
-    localrule: True
     params:
         version=MODEL_STAGES_VERSION,
         parts=lambda _, input: len(input),

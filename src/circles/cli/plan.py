@@ -29,7 +29,7 @@ def main(arguments: Namespace) -> int:
 
 def _show(config: Config, wanted: Sequence[str]) -> None:
     experiments = plan_experiments(config)
-    cells = {}
+    cells: dict[str, tuple[Artifact, list[str]]] = {}
     for target in wanted:
         if not (
             names := list(experiments)
@@ -60,7 +60,7 @@ def _show(config: Config, wanted: Sequence[str]) -> None:
     print("\nModel calls still to make, at most (the cache may hold some):")
     _print_columns(_calls([artifact for artifact in artifacts if artifact.place not in done]) or [["none"]])
     print("\nDownloads:")
-    _print_columns([row for artifact in artifacts if (row := _download(artifact))] or [["none"]])
+    _print_columns(list(filter(None, map(_download, artifacts))) or [["none"]])
 
 
 def _calls(artifacts: list[Artifact]) -> list[list[str]]:

@@ -19,7 +19,7 @@ CONTROLS: dict[str, dict[str, Any]] = {
 
 
 class Settings(Strict):
-    encoder: EncoderEntry = Field(default="siglip-base", validate_default=True)  # type: ignore[assignment]
+    encoder: EncoderEntry = Field(default="siglip-base", validate_default=True)
     shots: Count = 8
     counterfactual_shots: Whole | None = None
     attributes: Count = 1

@@ -44,7 +44,7 @@ def prepare(
         dataset.problems.append(
             "its training split has no images. Complete it, or set `holdout` to divide the test split."
             if entry.preset
-            else f"{place} has no labelled images to use as examples. Put them in one folder per class, or list them in a table."
+            else f"{place} has no labelled images. Put them in one folder per class, or list them in a table."
         )
     dataset.queries = [
         dataset.queries[at] for at in splits.sample(dataset.queries, limit or len(dataset.queries), "limit", seed)

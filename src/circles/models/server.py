@@ -44,7 +44,7 @@ class ServerBackend:
         self.key = os.environ.get(variable, "").strip() if wanted else ""
         if wanted and not (self.key and self.key.isascii() and self.key.isprintable()):
             raise CirclesError(f"{entry.name} needs a key: set the environment variable {variable}.")
-        self.constraints = list(CONSTRAINTS) if entry.constraints == "auto" else [entry.constraints]
+        self.constraints: list[str] = list(CONSTRAINTS) if entry.constraints == "auto" else [entry.constraints]
         self.image_part = lru_cache(maxsize=256)(self._image_part)
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply | Refusal]]:

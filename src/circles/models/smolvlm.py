@@ -25,6 +25,9 @@ def suits(entry: ModelEntry, folder: str) -> bool:
 
 
 class SmolVlmBackend(TransformersBackend):
+    memory: transformers.DynamicCache  # the last prompt's keys and values
+    remembered: torch.Tensor  # and its embeddings
+
     def __init__(self, entry: ModelEntry, folder: str, cache: Path, identity: object) -> None:
         super().__init__(entry, folder)
         self.text_model = self.model.model.text_model
@@ -86,5 +89,4 @@ class SmolVlmBackend(TransformersBackend):
         return int((prompt[:most] == self.remembered[:most]).all(1).cumprod(0).sum())
 
     def _forget(self) -> None:
-        self.memory = transformers.DynamicCache()
-        self.remembered = torch.empty(0)
+        self.memory, self.remembered = transformers.DynamicCache(), torch.empty(0)

@@ -39,7 +39,7 @@ def plan_comparison(experiments: dict[str, Experiment], requested: set[str]) -> 
         if name in requested or cell.predictions.output.exists()
     }
     rows: list[dict[str, Any]] = []
-    inputs = {}
+    inputs: dict[str, Artifact] = {}
     for source, row, published in published_rows():
         # Equal hashes mean equal settings, all the way up.
         found = [ours[cell.metrics.key] for cell in row.cells if cell.metrics.key in ours]

@@ -30,8 +30,8 @@ def gpus(artifact: Artifact) -> int:
 
 
 def memory_mb(artifact: Artifact, attempt: int) -> int:
-    entry = artifact.weights.runtime["entry"] if artifact.weights else {"backend": "openai"}
-    if entry["backend"] == "openai":
+    entry = artifact.weights and artifact.weights.runtime["entry"]
+    if not entry or entry["backend"] == "openai":
         return 4000 * attempt
     weights = 1000 * entry["billions"] * (4 if entry["dtype"] == "float32" else 2)
     return math.ceil((4000 + 1.2 * weights + (16000 if entry["backend"] == "vllm" else 0)) * (1 + attempt) / 2)

@@ -28,7 +28,7 @@ def _cheapest(group: list[Result]) -> str:
     close = [best, *(result for result, p in zip(others, p_values, strict=True) if p >= 0.05)]
     cheapest = min(close, key=lambda result: (result.tokens.mean(), -result.scores.mean()))
     if cheapest is best:
-        return f"On {best.dataset}, {_summary(best)} is the best, and also the cheapest method that is not clearly worse than it."
+        return f"On {best.dataset}, {_summary(best)} is the best, and every cheaper method is clearly worse."
     gap, _ = _gap(cheapest, best)
     return (
         f"On {best.dataset}, the cheapest method that is not clearly worse than the best is {_summary(cheapest)}. "

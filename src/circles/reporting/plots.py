@@ -199,6 +199,8 @@ def _draw_lines(axes: Axes, panel: pd.DataFrame, along: str, by: list[str], look
             for key, value in zip(by, values, strict=True)
         )
         look = looks.setdefault(name, next(itertools.islice(_looks(), len(looks), None)))
+        if not is_number:
+            look["linestyle"] = "none"
         line = line.sort_values("place")
         places = line["place"] + nudge * (at - (len(lines) - 1) / 2)
         axes.errorbar(
@@ -207,7 +209,7 @@ def _draw_lines(axes: Axes, panel: pd.DataFrame, along: str, by: list[str], look
             _errors(line),
             label=name,
             elinewidth=0.7,
-            **look | ({} if is_number else {"linestyle": "none"}),
+            **look,
         )
     ticks = panel.drop_duplicates("place")
     axes.set_xticks(ticks["place"], [f"{value:g}" for value in ticks["place"]] if is_number else ticks[along])

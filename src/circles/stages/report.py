@@ -70,7 +70,8 @@ def _plain(label: str, frame: pd.DataFrame) -> tuple[str, list[str], list[list[A
 
 def _origins(spec: Artifact) -> Record:
     settings: dict[str, list[list[str]]] = {}
-    versions, templates, notes = set(), {}, []
+    templates: dict[str, str] = {}
+    versions, notes = set(), []
     for artifact in spec.lineage():
         if artifact.stage in ("experiments", "thumbnails"):
             continue

@@ -41,9 +41,8 @@ def read_dataset(items: Artifact) -> Dataset:
     dataset = Dataset(root, pool=[], queries=[], **{name: facts[name] for name in (*DATASET_FACTS, "vocabulary")})
     for record in read_jsonl(items.output):
         side = dataset.pool if record.pop("split") == "pool" else dataset.queries
-        side.append(
-            Item(**{name: tuple(value) if isinstance(value, list) else value for name, value in record.items()})
-        )  # type: ignore[arg-type]
+        record |= {name: tuple(value) for name, value in record.items() if isinstance(value, list)}
+        side.append(Item(**record))
     return dataset
 
 

@@ -108,7 +108,8 @@ class _Finder:
 
     def _listed(self, folder: str) -> tuple[set[str], dict[str, list[str]]]:
         if folder not in self.names:
-            self.names[folder] = exact, loose = set(), {}
+            self.names[folder] = set(), {}
+            exact, loose = self.names[folder]
             with contextlib.suppress(OSError, ValueError):
                 exact.update(os.listdir(self.root / folder))
             for name in exact:

@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+from support import ENCODER, MODEL, Project
+
+import circles
+from circles.cli import main
+
+
+@pytest.fixture(scope="session")
+def assets():
+    if not (folder := os.environ.get("CIRCLES_TEST_ASSETS")):
+        pytest.skip("CIRCLES_TEST_ASSETS does not name the folder of real data samples and reference results")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def own_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def answerer():
+    def make(data="photos/", method="circles", model=MODEL, **settings):
+        return circles.Answerer(data, model, method, **{"encoder": ENCODER, "shots": 4} | settings)
+
+    return make
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments, status=0):
+        found = main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert found == status, printed.out + printed.err
+        return printed
+
+    return run

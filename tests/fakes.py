@@ -1,0 +1,88 @@
+"""A deterministic model and encoder that note every call in the file named by FAKE_CALLS."""
+
+import json
+import os
+import random
+import re
+import time
+import zlib
+
+import numpy as np
+
+from circles import Reply
+
+
+def note(kind, detail=""):
+    if file := os.environ.get("FAKE_CALLS"):
+        with open(file, "a") as calls:
+            calls.write(f"{kind} {detail}\n")
+
+
+def kind_of(text):
+    marks = {
+        "Do not answer the question": "attributes",
+        "JSON object": "caption",
+        "Describe what": "describe",
+        "Rewrite the": "edit",
+    }
+    return next((kind for mark, kind in marks.items() if mark in text), "answer")
+
+
+def reply_to(text, salt, choices=(), seed=None):
+    """It follows the full prompts, and answers with the commonest label among the examples."""
+    kind = kind_of(text)
+    if kind == "attributes":
+        return "Sure! Here they are:\n1. **body color**\n2. belly pattern\n3. head shape\n4. background"
+    if kind == "caption":
+        return json.dumps(
+            {
+                "description": "d",
+                "reasoning": "r",
+                "reflection": "r",
+                "caption": f"changed {zlib.crc32((text + salt).encode())}",
+            }
+        )
+    if kind != "answer":
+        return f"picture {zlib.crc32((text + salt).encode())}"
+    labels = re.findall(r"^Answer: (.*)$", text, re.M)
+    labels = [label for label in labels if not choices or label in choices] or list(choices) or ["nothing"]
+    return max(labels, key=labels.count) if seed is None else random.Random(seed).choice(labels)
+
+
+class Model:
+    def __init__(self, seconds=0, flavour=""):
+        self.seconds = float(seconds)
+        note("load-model", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+
+    def generate(self, requests):
+        for position, request in enumerate(requests):
+            text = "".join(part for part in request.parts if isinstance(part, str))
+            note(kind_of(text), request.key)
+            time.sleep(self.seconds)
+            salt = "".join(picture.key for picture in request.pictures)
+            reply = reply_to(text, salt, request.choices, request.seed)
+            yield position, Reply(reply, len(text) // 4 + 64 * len(request.pictures), 3)
+            note("stored", request.key)
+
+
+class Encoder:
+    def __init__(self, flavour=""):
+        note("load-encoder")
+
+    def embed_images(self, images):
+        for _ in images:
+            note("image")
+        return [np.asarray(image.resize((4, 4)), float).ravel() - 127.5 for image in images]
+
+    def embed_texts(self, texts):
+        for _ in texts:
+            note("text")
+        return [np.random.default_rng(zlib.crc32(text.encode())).normal(size=48) for text in texts]
+
+
+def last_rows(pool, queries, *, shots, labels, seed):
+    return [range(len(pool) - shots, len(pool))] * len(queries)
+
+
+def out_of_range(pool, queries, **_):
+    return [[len(pool)]] * len(queries)

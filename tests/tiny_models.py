@@ -1,0 +1,182 @@
+"""Tiny random models of the real classes, saved as the Hub would serve them."""
+
+import json
+
+import open_clip
+import tokenizers
+import torch
+import transformers as hf
+
+TEXT = {
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "vocab_size": 280,
+    "max_position_embeddings": 2048,
+    "initializer_range": 0.5,
+}
+VISION = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "image_size": 32,
+    "patch_size": 8,
+}
+
+
+def byte_tokenizer(**named):
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    core = tokenizers.Tokenizer(tokenizers.models.BPE({byte: number for number, byte in enumerate(alphabet)}, []))
+    core.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = tokenizers.decoders.ByteLevel()
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=core, bos_token="<bos>", eos_token="<eos>", pad_token="<pad>", extra_special_tokens=named
+    )
+
+
+def template(image):
+    return (
+        "<bos>user:{% for part in messages[0].content %}{{ part.text if part.type == 'text' else '"
+        + image
+        + "' }}{% endfor %}<eos>model:"
+    )
+
+
+def gemma():
+    tokenizer = byte_tokenizer(
+        boi_token="<start_of_image>", eoi_token="<end_of_image>", image_token="<image_soft_token>"
+    )
+    processor = hf.Gemma3Processor(
+        hf.Gemma3ImageProcessor(size={"height": 32, "width": 32}),
+        tokenizer,
+        template("<start_of_image>"),
+        image_seq_length=4,
+    )
+    ids = {f"{name}_token_index": getattr(tokenizer, f"{name}_token_id") for name in ("boi", "eoi", "image")}
+    config = hf.Gemma3Config(text_config=TEXT | {"head_dim": 16}, vision_config=VISION, mm_tokens_per_image=4, **ids)
+    return hf.Gemma3ForConditionalGeneration(config), processor
+
+
+def qwen():
+    tokenizer = byte_tokenizer(
+        image_token="<|image_pad|>",
+        video_token="<|video_pad|>",
+        vision_start_token="<|vision_start|>",
+        vision_end_token="<|vision_end|>",
+    )
+    processor = hf.Qwen2_5_VLProcessor(
+        hf.Qwen2VLImageProcessor(),
+        tokenizer,
+        hf.Qwen2VLVideoProcessor(),
+        template("<|vision_start|><|image_pad|><|vision_end|>"),
+    )
+    ids = {
+        f"{name}_token_id": getattr(tokenizer, f"{name}_token_id")
+        for name in ("image", "video", "vision_start", "vision_end")
+    }
+    text = TEXT | {
+        "rope_parameters": {"rope_type": "default", "mrope_section": [2, 3, 3], "rope_theta": 1e4},
+        "bos_token_id": 256,
+        "eos_token_id": 257,
+    }
+    vision = {
+        "depth": 1,
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_heads": 2,
+        "out_hidden_size": 32,
+        "fullatt_block_indexes": [0],
+    }
+    return hf.Qwen2_5_VLForConditionalGeneration(
+        hf.Qwen2_5_VLConfig(text_config=text, vision_config=vision, **ids)
+    ), processor
+
+
+def smolvlm():
+    images = hf.Idefics3ImageProcessor(size={"longest_edge": 32}, max_image_size={"longest_edge": 32})
+    processor = hf.Idefics3Processor(images, byte_tokenizer(), image_seq_len=4, chat_template=template("<image>"))
+    image_token = processor.tokenizer.convert_tokens_to_ids("<image>")
+    config = hf.Idefics3Config(
+        text_config=TEXT | {"model_type": "llama"},
+        vision_config=VISION,
+        scale_factor=2,
+        image_token_id=image_token,
+        pad_token_id=258,
+    )
+    return hf.Idefics3ForConditionalGeneration(config), processor
+
+
+def saved(build, folder):
+    torch.manual_seed(0)
+    model, processor = build()
+    model.generation_config.eos_token_id = processor.tokenizer.eos_token_id
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
+
+
+def clip_twins(folder, config, quick_gelu):
+    """The same seeded CLIP weights for open_clip and for transformers."""
+    torch.manual_seed(0)
+    ours = open_clip.CLIP(**config, quick_gelu=quick_gelu).state_dict()
+    (folder / "open").mkdir()
+    torch.save(ours, folder / "open/open_clip_pytorch_model.bin")
+    (folder / "open/open_clip_config.json").write_text(json.dumps({"model_cfg": config | {"quick_gelu": quick_gelu}}))
+
+    def tower(own, heads):
+        sizes = {"hidden_size": own["width"], "intermediate_size": 4 * own["width"], "num_hidden_layers": own["layers"]}
+        return sizes | {"num_attention_heads": heads, "hidden_act": "quick_gelu" if quick_gelu else "gelu"}
+
+    text, vision = config["text_cfg"], config["vision_cfg"]
+    twin = hf.CLIPModel(
+        hf.CLIPConfig(
+            text_config=tower(text, text["heads"]),
+            vision_config=tower(vision, vision["width"] // 64) | {"patch_size": vision["patch_size"]},
+            projection_dim=config["embed_dim"],
+        )
+    )
+    theirs = {
+        "logit_scale": ours["logit_scale"],
+        "text_projection.weight": ours["text_projection"].T,
+        "visual_projection.weight": ours["visual.proj"].T,
+    }
+    renames = {
+        "visual.conv1": "vision_model.embeddings.patch_embedding",
+        "visual.class_embedding": "vision_model.embeddings.class_embedding",
+        "visual.positional_embedding": "vision_model.embeddings.position_embedding.weight",
+        "visual.ln_pre": "vision_model.pre_layrnorm",
+        "visual.ln_post": "vision_model.post_layernorm",
+        "visual.transformer.resblocks": "vision_model.encoder.layers",
+        "transformer.resblocks": "text_model.encoder.layers",
+        "token_embedding": "text_model.embeddings.token_embedding",
+        "positional_embedding": "text_model.embeddings.position_embedding.weight",
+        "ln_final": "text_model.final_layer_norm",
+        ".ln_": ".layer_norm",
+        ".attn.": ".self_attn.",
+        "c_fc": "fc1",
+        "c_proj": "fc2",
+    }
+    for name, value in ours.items():
+        for old, new in renames.items():
+            name = name.replace(old, new)
+        if "in_proj_" in name:
+            theirs |= {
+                name.replace("in_proj_", f"{part}_proj."): chunk
+                for part, chunk in zip("qkv", value.chunk(3), strict=True)
+            }
+        elif "_model." in name:
+            theirs[name] = value
+    twin.load_state_dict(theirs)
+    twin.save_pretrained(folder / "hf")
+    words = open_clip.SimpleTokenizer()
+    vocabulary = {
+        {"<start_of_text>": "<|startoftext|>", "<end_of_text>": "<|endoftext|>"}.get(word, word): number
+        for word, number in words.encoder.items()
+    }
+    hf.CLIPProcessor(
+        hf.CLIPImageProcessor(), hf.CLIPTokenizer(vocab=vocabulary, merges=list(words.bpe_ranks))
+    ).save_pretrained(folder / "hf")
+    return folder / "open", folder / "hf"
