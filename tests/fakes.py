@@ -52,7 +52,8 @@ def reply_to(text, salt, choices=(), seed=None):
 class Model:
     def __init__(self, seconds=0, flavour=""):
         self.seconds = float(seconds)
-        note("load-model", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+        self.place = f"{os.getpid()} {os.environ.get('CUDA_VISIBLE_DEVICES', '')}"
+        note("load-model", self.place)
 
     def generate(self, requests):
         for position, request in enumerate(requests):
@@ -63,6 +64,7 @@ class Model:
             reply = reply_to(text, salt, request.choices, request.seed)
             yield position, Reply(reply, len(text) // 4 + 64 * len(request.pictures), 3)
             note("stored", request.key)
+        note("done", self.place)
 
 
 class Encoder:

@@ -20,7 +20,6 @@ REPOSITORY = Path(__file__).parents[1]
 MODEL = {"name": "fake", "backend": "fakes:Model"}
 ENCODER = {"name": "pixels", "backend": "fakes:Encoder"}
 COLOURS = [(200, 60, 60), (60, 200, 60), (60, 60, 200), (200, 200, 60), (60, 200, 200), (200, 60, 200)]
-MODEL_CALLS = ("attributes", "caption", "describe", "edit", "answer")
 
 
 def photo(path, colour=(200, 60, 60), seed=0, noise=40):
@@ -88,7 +87,7 @@ class Project:
         self.output = done.stdout + done.stderr
         assert (done.returncode == 0) == succeeds, self.output[-5000:]
         assert "Traceback" not in self.output, self.output[-5000:]
-        return Counter(kind for kind, _ in self.calls()[before:] if kind != "stored")
+        return Counter(kind for kind, _ in self.calls()[before:] if kind not in ("stored", "done"))
 
     def calls(self):
         return [tuple(line.split(" ", 1)) for line in self.log.read_text().splitlines()] if self.log.exists() else []

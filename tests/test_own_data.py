@@ -112,7 +112,8 @@ def test_metadata_files_in_split_folders():
 
 
 def test_questions_answers_and_choices():
-    text = 'image,question,answers,split\npics/c.jpg,Why?,"[""x"", ""y"", ""y""]",train\npics/c.jpg,How?,x|z,train\npics/d.jpg,Who?,z,test\n'
+    text = 'image,question,answers,split\npics/c.jpg,Why?,"[""x"", ""y"", ""y""]",train\n'
+    text += "pics/c.jpg,How?,x|z,train\npics/d.jpg,Who?,z,test\n"
     assert understood(table(text)) == [
         ("pics/c.jpg#1", "y", "train"),
         ("pics/c.jpg#2", "x", "train"),

@@ -40,6 +40,7 @@ def prompts(
             "answer",
             task=dataset.task,
             classes=classes,
+            constrained=settings["answers"] == "constrained",
             query={"image": dataset.picture(query), "question": query.question, "options": query.options},
             attributes=record.get("attributes", []),
             groups=_groups(dataset, pool, record, settings["example_images"]),
@@ -72,11 +73,12 @@ def answer(model: Model, built: list[tuple[Record, list[Request]]], task: str) -
 
 
 def _groups(dataset: Dataset, pool: Mapping[str, Item], record: Record, with_images: bool) -> list[Record]:
-    groups = []
+    groups, numbers = [], itertools.count(1)
     for number, examples in itertools.groupby(record["examples"], key=lambda example: example.get("attribute")):
         heading = {"attribute": None, "caption": None} if number is None else record["captions"][number]
         shown = [
             {
+                "number": next(numbers),
                 "image": dataset.picture(item) if with_images else "",
                 "question": item.question,
                 "options": item.options,

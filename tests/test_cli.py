@@ -1,0 +1,93 @@
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from support import ENCODER, MODEL, REPOSITORY, Project, photo, photos
+
+from circles import CirclesError
+
+
+def test_ask_gives_the_workflow_s_examples_and_answer_from_its_caches(project, cli, monkeypatch):
+    photos(project.folder / "photos", noise=120)
+    project.set(methods=["random", "circles"], temperature=1).run()
+    monkeypatch.setenv("FAKE_CALLS", str(project.log))
+    before = project.calls()
+    for method in ("random", "circles"):
+        records = project.predictions(method)
+        images = [f"photos/{record['id']}" for record in records]
+        printed = cli(
+            "ask", *images, "--configfile", "settings.yaml", "--method", method, "--json", "--sheet", "sheet.png"
+        ).out
+        for record, answer in zip(records, map(json.loads, printed.splitlines()), strict=True):
+            assert answer["prediction"] == record["prediction"]
+            assert [(one["id"], one["source"]) for one in answer["examples"]] == [
+                (one["id"], one["source"]) for one in record["examples"]
+            ]
+    assert project.calls() == before and Image.open("sheet.png").height > 1000
+    assert "Cells: 2, of which 2 done" in cli("plan", "--configfile", "settings.yaml").out
+
+
+def test_the_api_takes_paths_and_images(answerer):
+    photos(Path("photos"))
+    asker, file = answerer(method="rices"), photo(Path("new.png"), (60, 200, 60), seed=40)
+    by_path, in_memory = asker.ask(file), asker.ask(Image.open(file))
+    assert (by_path.text, by_path.examples) == ("green", in_memory.examples)
+    assert asker.ask(file, "Which?", choices=["blue", "pink"]).text == "blue"
+    with pytest.raises(CirclesError, match=r"gone\.png"):
+        asker.ask("gone.png")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["check", "nowhere/"], "there is no"),
+        (["run", "--model", "smolvlm"], "Did you mean 'smolvlm-256m'"),
+        (["run", "--config", "limit=4", "tables"], "Put targets"),
+        (["plan", "results/tabel1.csv"], "Did you mean 'results/table1.csv'"),
+        (["ask", "gone.jpg", "--data", "drawn-birds"], "gone.jpg"),
+        (["score", "bad.jsonl", "--dataset", "photos/"], "bad.jsonl, line 2"),
+    ],
+)
+def test_a_mistake_gets_one_message(cli, arguments, message):
+    photos(Path("photos"))
+    Path("bad.jsonl").write_text('{"id": 1, "prediction": "a"}\n{"id": 2}\n')
+    assert message in cli(*arguments, status=1).err
+
+
+def test_help_and_selection_import_nothing_heavy():
+    code = "import sys, circles, circles.cli; assert 'numpy' not in sys.modules; circles.select; import circles.dag; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_examples_of_the_guide_and_the_api_page_run(tmp_path):
+    """As written, but for a config that swaps the fakes in."""
+    project = Project(tmp_path, datasets=[])
+    photos(tmp_path / "all", train=12, test=0).joinpath("train").rename(tmp_path / "photos")
+    photo(tmp_path / "new.jpg", seed=60)
+    fakes = {"models": [MODEL], "encoder": ENCODER}
+    swap = ["--config", *(f"{key}={json.dumps(value)}" for key, value in fakes.items())]
+    prelude = f"import circles, functools; circles.Answerer = functools.partial(circles.Answerer, **{fakes!r})\n"
+    ran = 0
+    for page in ("your-images.md", "python.md"):
+        for language, block in re.findall(r"```(\w+)\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.S):
+            if file := re.match(r"# (\S+\.(yaml|py))\n", block):
+                Path(file[1]).write_text(block)
+                continue
+            lines = [
+                shlex.split(line, comments=True)
+                for line in block.splitlines()
+                if language == "sh" and line.startswith("circles ")
+            ]
+            commands = [["-c", prelude + block]] if language == "python" else [["-m", *line, *swap] for line in lines]
+            for command in commands:
+                done = subprocess.run(
+                    [sys.executable, *command], env=project.environment, capture_output=True, text=True
+                )
+                assert done.returncode == 0, (command, done.stderr[-3000:])
+                ran += 1
+    assert ran >= 8 and (project.results / "report.html").exists() and "farthest" in project.table()

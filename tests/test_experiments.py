@@ -1,0 +1,194 @@
+"""Every table and figure, from one run with fakes."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import REPOSITORY, Project, read_jsonl
+
+from circles.config.load import load
+from circles.plan.comparison import plan_comparison
+from circles.plan.experiments import plan_experiments
+
+PAPER = REPOSITORY / "workflow/configs/paper.yaml"
+GRIDS = {
+    "table5": {"repeats": 2, "datasets": ["drawn-birds"]},
+    "table4": {"datasets": ["drawn-birds"]},
+    "scarcity": {"removed": [0, 0.5, 0.75]},
+    "budget": {"ir": [2], "cir": [2], "heatmap_cir": [2], "attributes": [1, 2]},
+    "mine": {"vary": {"shots": [2, 4], "methods": ["rices"]}, "datasets": ["drawn-birds"]},
+}
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """The tests share it, and each leaves it as complete as it found it."""
+    project = Project(
+        tmp_path_factory.mktemp("demo"), datasets=["drawn-birds", "drawn-birds-vqa"], limit=6, experiments=GRIDS
+    )
+    project.costs = {
+        target: project.run(target) for target in ("table1", "results/table3.csv", "scarcity", "results/table9.csv")
+    }
+    project.run("tables", "figures", "report", "results/mine.png", "results/comparison.csv")
+    return project
+
+
+def test_experiments_pay_only_for_cells_of_their_own(demo):
+    assert demo.costs["results/table3.csv"] == {}
+    scarcity = demo.costs["scarcity"]
+    assert set(scarcity) == {"load-model", "answer"} and scarcity["load-model"] == 4 and scarcity["answer"] <= 4 * 6
+    assert demo.costs["results/table9.csv"] == {"load-model": 2, "answer": 2 * 6}  # CIR only, on both sets
+    main = {row["predictions"] for row in demo.rows()}
+    assert {row["predictions"] for row in demo.rows("figure4") if row["removed"] == "0.0"} < main
+    assert {row["predictions"] for row in demo.rows("table9.long") if row["ir"] != "0"} == main
+
+
+def test_every_target_is_there(demo):
+    for name in [
+        f"table{number}{suffix}" for number in range(1, 12) for suffix in (".csv", ".long.csv", ".md", ".tex")
+    ]:
+        assert "circles" in (demo.results / name).read_text(), name
+    for name in [*(f"figure{number}" for number in range(3, 8)), "frontier", "mine"]:
+        assert (demo.results / f"{name}.pdf").read_bytes().startswith(b"%PDF") and (
+            demo.results / f"{name}.png"
+        ).stat().st_size > 2000
+    assert [(row["method"], row["shots"]) for row in demo.rows("mine")] == [("rices", "2"), ("rices", "4")]
+    assert demo.rows("comparison") == []
+
+
+def test_the_variants_do_what_their_rows_say(demo):
+    def records(table, **wanted):
+        row = next(row for row in demo.rows(table) if wanted.items() <= row.items())
+        return read_jsonl(demo.folder / row["predictions"])
+
+    circles = records("table1.long", method="circles")
+    spent = [record["prompt_tokens"] + record["completion_tokens"] + record["selection_tokens"] for record in circles]
+    assert (
+        float(demo.rows("table3")[1]["drawn-birds_tokens"]) == pytest.approx(sum(spent) / 6, abs=0.01)
+        and circles[0]["selection_tokens"] > 0
+    )
+    for record in records("table4.long", votes="3"):
+        assert len(record["votes"]) == 3 and record["prediction"] == max(record["votes"], key=record["votes"].count)
+    assert list(demo.rows("table5")[0])[-2:] == ["drawn-birds_acc", "drawn-birds_acc_sd"]
+    assert all(
+        ": " in record["captions"][0]["attribute"] for record in records("table6.long", attribute_source="oracle")
+    )
+    as_text = records("table7.long", method="rices+attribute-text")
+    assert (
+        as_text[0]["attributes"] == ["body color"]
+        and as_text[0]["examples"] == records("table1.long", method="rices")[0]["examples"]
+    )
+    assert {example["source"] for example in records("table9.long", ir="0")[0]["examples"]} == {"counterfactual"}
+    assert records("figure5", captions="cirevl")[0]["captions"][0]["caption"].startswith("picture")
+    assert [example.get("attribute") for example in records("figure6", attributes="2")[0]["examples"]] == [
+        None,
+        None,
+        0,
+        1,
+    ]
+    for table, key in (("table2.long", "question_similarity"), ("table8.long", "similarity")):
+        values = {row[key] for row in demo.rows(table)}
+        assert (
+            len({repr([record["examples"] for record in records(table, **{key: value})]) for value in values})
+            == len(values)
+            > 1
+        )
+    (test, _) = demo.rows("table1.tests")
+    rices, ours = (float(row["drawn-birds_acc"]) for row in demo.rows("table1"))
+    assert (test["against"], float(test["difference"])) == ("rices", pytest.approx(ours - rices, abs=0.011))
+
+
+def test_pool_removal_is_nested():
+    from circles.datasets.items import Item
+    from circles.datasets.splits import remaining
+
+    pool = [Item(str(number), "", "") for number in range(40)]
+    half, quarter = remaining(pool, 0.5, 0), remaining(pool, 0.75, 0)
+    assert (len(half), len(quarter)) == (20, 10) and set(quarter) < set(half) != set(remaining(pool, 0.5, 1))
+
+
+def test_a_further_level_or_column_runs_only_its_own_cells(demo):
+    more = {"scarcity": {"removed": [0, 0.5, 0.75, 0.875]}, "budget": GRIDS["budget"] | {"heatmap_cir": [2, 3]}}
+    before = demo.table("figure4")
+    calls = demo.set(experiments=GRIDS | more).run("scarcity", "budget")
+    assert set(calls) == {"load-model", "answer"} and demo.output.count("localrule predictions") == 2 + 2
+    assert demo.set(experiments=GRIDS).run("scarcity", "budget") == {} and demo.table("figure4") == before
+
+
+def test_a_new_style_redraws_and_nothing_else(demo):
+    before = (demo.results / "figure4.png").read_bytes()
+    (demo.folder / "mine.mplstyle").write_text("font.size: 14")
+    assert demo.set(style="mine.mplstyle").run("scarcity") == {} and demo.output.count("Finished jobid") == 2
+    assert (demo.results / "figure4.png").read_bytes() != before
+    demo.set(style=None).run("scarcity")
+    assert (demo.results / "figure4.png").read_bytes() == before
+
+
+def test_copied_results_give_everything_again_without_data_cache_or_model(demo, tmp_path):
+    copy = Project(tmp_path / "laptop", **demo.settings)
+    shutil.copytree(demo.results, copy.results, copy_function=shutil.copyfile)  # which scrambles the times
+    made = [
+        file
+        for file in demo.results.iterdir()
+        if file.suffix in (".csv", ".tex", ".png", ".pdf") and file.name.startswith(("table", "f"))
+    ]
+    for file in made:
+        (copy.results / file.name).unlink()
+    assert copy.run("tables", "figures", "report", "--config", "stored_only=true") == {}
+    assert [file.name for file in made if file.read_bytes() != (copy.results / file.name).read_bytes()] == []
+    assert not (copy.folder / "data").exists()
+
+
+def test_an_experiment_that_does_not_fit_says_why(project):
+    project.set(methods=["rices"]).run("results/table6.csv", "results/table2.csv")
+    assert "annotated attributes" in project.rows("table6")[0]["note"]
+    assert [(row["photos_acc"], row["note"]) for row in project.rows("table2")] == [
+        ("", "photos: every item has the same question")
+    ] * 2
+
+
+def test_the_paper_s_table_is_planned_without_data_or_vllm(tmp_path, cli):
+    project = Project(tmp_path, datasets=[])
+    shutil.copy(PAPER, tmp_path / "settings.yaml")
+    project.run("--dry-run", "--quiet", "rules")
+    assert ["metrics", "96"] in [line.split() for line in project.output.splitlines()]
+    printed = cli("plan", "--configfile", "paper").out
+    assert "Cells: 96, of which 0 done" in printed and "20.2 GB" in printed
+    assert ["gemma3-4b", "predictions", f"{6 * (5794 + 6149 + 5046 + 4319):,}"] in [
+        line.split() for line in printed.splitlines()
+    ]
+
+
+def test_only_cells_with_the_paper_s_settings_are_compared():
+    def compared(**changes):
+        return plan_comparison(plan_experiments(load([PAPER], changes)), {"table1"})
+
+    assert len(compared().inputs) == 96
+    for changes in (
+        {"limit": 100},
+        {"scoring": "standard"},
+        {"models": [{"name": "gemma3-4b", "backend": "transformers"}]},
+    ):
+        assert compared(**changes).inputs == {}
+
+    from circles.stages.table import table
+
+    spec = compared(datasets=["cub"], models=["gemma3-4b"], methods=["none"])
+    (metrics,) = spec.inputs.values()
+
+    def written(queries):
+        totals = {"acc": {"value": 0.11, "low": 0.1, "high": 0.12}}
+        files = {
+            metrics.output: {"totals": totals, "ids": [""] * queries, "tokens": [1]},
+            metrics.folder / "about.json": {},
+            metrics.inputs["items"].folder / "about.json": {"dataset": {"task": "classification"}},
+        }
+        for file, content in files.items():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps({"format": 1, **content}))
+        table(spec)
+        return Path("results/comparison.csv").read_text().splitlines()[1:]
+
+    assert written(5794) == ["table1,cub,gemma3-4b,none,,acc,11.00,10.00,12.00,5794,10.56"]
+    assert written(260) == []

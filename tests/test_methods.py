@@ -1,0 +1,118 @@
+"""The baselines, controls and methods beyond the paper."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import Project, photos, read_jsonl
+
+from circles import CirclesError
+from circles.config.settings import METHODS
+from circles.datasets.items import Dataset, Item, labelled
+from circles.selection import probe
+from circles.steps.baselines import predict
+
+
+def write_table(folder, relabel):
+    rows = [
+        (file.relative_to(folder), file.parent.name, file.parts[-3]) for file in sorted(folder.glob("photos/*/*/*.png"))
+    ]
+    lines = [
+        f"{image},{relabel.get(label, label) if split == 'test' else label},{split}\n" for image, label, split in rows
+    ]
+    (folder / "labels.csv").write_text("image,label,split\n" + "".join(lines))
+
+
+def test_no_method_sees_a_query_s_label(tmp_path):
+    photos(tmp_path / "photos", train=8, test=4, noise=150)
+    methods = [*METHODS, "circles+no-images", "rices+shuffled-labels", {"name": "mine", "function": "fakes:last_rows"}]
+    project = Project(
+        tmp_path,
+        datasets=["labels.csv"],
+        methods=methods,
+        contrast_classes=2,
+        cascade_share=0.4,
+        cascade_method="circles",
+    )
+
+    def answers(relabel):
+        write_table(tmp_path, relabel)
+        calls = project.run()
+        found = {row["method"]: read_jsonl(tmp_path / row["predictions"]) for row in project.rows()}
+        return (
+            calls,
+            project.table(),
+            {method: [record | {"references": None} for record in records] for method, records in found.items()},
+        )
+
+    _, table, honest = answers({})
+    calls, other_table, relabelled = answers({"red": "green", "green": "blue", "blue": "purple"})
+    assert len(honest) == len(methods) and relabelled == honest and other_table != table and calls == {}
+
+    assert [example["id"] for example in honest["mine"][0]["examples"]] == [
+        f"photos/train/red/{number}.png" for number in range(4, 8)
+    ]
+    assert {row["method"] for row in project.rows() if row["model"] == "no-vlm"} == {
+        "majority",
+        "clip-zero-shot",
+        "knn",
+        "linear-probe",
+    }
+    assert {record["deferred"] for record in honest["cascade"]} == {True, False}
+    for cascade, by_probe, by_vlm, contrast in zip(
+        *(honest[name] for name in ("cascade", "linear-probe", "circles", "contrast")), strict=True
+    ):
+        source = by_vlm if by_probe["sureness"] < 0.4 else by_probe
+        assert [cascade[key] for key in ("prediction", "prompt_tokens")] == [
+            source[key] for key in ("prediction", "prompt_tokens")
+        ]
+        assert contrast["options"] == sorted(by_probe["ranking"][:2])
+        assert [example["id"].split("/")[2] for example in contrast["examples"]] == contrast["options"] * 2
+
+
+def test_baselines_need_no_vlm_and_say_where_they_do_not_apply(tmp_path):
+    project = Project(tmp_path, datasets=["drawn-birds-vqa"], models=[], methods=["knn", "linear-probe"])
+    assert "load-model" not in project.run()
+    knn, linear = project.rows("table1")
+    assert float(knn["drawn-birds-vqa_em"]) > 40 and (linear["drawn-birds-vqa_em"], linear["average_em"]) == ("", "")
+    assert "closed set of classes" in linear["note"]
+
+
+def test_baselines_on_worked_vectors():
+    def at(*degrees):
+        return np.stack([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))], axis=1, dtype=np.float32)
+
+    # One example of b lies among those of a, so a single neighbour does worse on the pool than three.
+    angles, labels = (0, 10, 21, 33, 15, 80, 90, 100, 110), "aaaabbbbb"
+    dataset = Dataset(
+        Path(),
+        "classification",
+        [labelled(str(n), "", "", label) for n, label in enumerate(labels)],
+        [Item("q", "", "")],
+        ["a", "b"],
+    )
+    vectors = {"pool_image": at(*angles), "pool_question": at(*[0] * 9), "query_image": at(15), "query_question": at(0)}
+
+    def answer(method, embeddings=vectors, names=None):
+        return predict(dataset, {"method": method}, embeddings, names)[0]
+
+    assert answer("majority", None)["prediction"] == "b"
+    assert (answer("knn")["prediction"], len(answer("knn")["examples"])) == ("a", 3)
+    assert answer("linear-probe")["ranking"] == ["a", "b"]
+    assert answer("clip-zero-shot", names=at(90, 20))["prediction"] == "b"
+
+
+def test_the_cascade_s_threshold_defers_about_the_share_asked_for():
+    chance = np.random.default_rng(0)
+    labels = chance.integers(5, size=2000)
+    images = chance.normal(size=(5, 16))[labels] + 1.5 * chance.normal(size=(2000, 16))
+    fitted = probe.fit(images[:500], list(map(str, labels[:500])))
+    ranking, margins = fitted.rank(images[500:])
+    deferred, right = margins < np.quantile(fitted.held_out_margins, 0.15), ranking[:, 0] == labels[500:].astype(str)
+    assert 0.1 < deferred.mean() < 0.2 and right[deferred].mean() < right[~deferred].mean() - 0.2
+
+
+def test_a_selection_function_s_mistake_is_named(answerer):
+    photos(Path("photos"))
+    with pytest.raises(CirclesError, match=r"fakes:out_of_range must return.*from 0 to 17"):
+        answerer(method={"name": "mine", "function": "fakes:out_of_range"}).ask("photos/test/red/6.png")

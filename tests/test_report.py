@@ -1,0 +1,101 @@
+"""Awkward text all the way from a folder's name to the report, in a real browser."""
+
+import shutil
+import subprocess
+
+import pytest
+from support import MODEL, Project, photos
+
+LABELS = ["<script>window.hacked=1<", "=1+1", 'a,b "q"', "$(touch hacked)", "{x} 'y'", "鳥 طائر"]
+NAME = "a_b 100% & $(x)"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report") / 'it\'s a "folder" $(touch hacked)'
+    photos(folder / "my 'photos'", LABELS, train=5, test=3, noise=110)
+    data = {"name": NAME, "path": "my 'photos'", "question": "</script><img src=x onerror='window.hacked=1'>?"}
+    project = Project(
+        folder,
+        datasets=[data],
+        models=[MODEL | {"name": "=m_1 <b>"}],
+        methods=["random", "rices", "rices+no-images", "circles"],
+    )
+    project.set(report={"include": ["table1", "frontier", "diagnostics", "figure7"]}).run("report")
+    return project
+
+
+@pytest.fixture
+def page(project):
+    api = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    with api.sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 380, "height": 700})
+        troubles = []
+        page.on("pageerror", lambda error: troubles.append(error))
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or troubles.append(request.url))
+        page.goto((project.results / "report.html").as_uri())
+        yield page
+        assert troubles == [] and page.evaluate("window.hacked") is None
+
+
+def test_text_stays_text_in_files_and_shell_commands(project):
+    assert {record["references"][0] for record in project.predictions("rices")} == set(LABELS)
+    assert not list(project.folder.parent.rglob("hacked"))
+    assert project.rows("table1")[0]["model"] == "'=m_1 <b>"
+    for name in ("table1", "table1.long", "figure7", "frontier"):
+        assert not any(cell.startswith("=") for row in project.rows(name) for cell in row.values())
+
+
+def test_the_page_shows_every_text_and_fits_a_phone(page):
+    page.get_by_role("button", name="Show more").click()
+    text = page.locator("body").inner_text()
+    assert all(label in text for label in [*LABELS, NAME, "=m_1 <b>", "</script><img src=x"])
+    assert "Leaving the examples' images out" in text and "costs nothing" in text and "cheap" in text
+    assert page.locator("article").count() == 18
+    assert page.evaluate("[...document.images].every((image) => image.complete ? image.naturalWidth > 0 : true)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_the_filters_by_keyboard(page, project):
+    right = {
+        method: {record["id"] for record in project.predictions(method) if record["prediction"] in record["references"]}
+        for method in ("random", "rices", "circles")
+    }
+
+    def shown():
+        return set(page.locator("article h3").all_inner_texts())
+
+    page.locator("#fallback").focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    assert shown() == right["circles"] - right["rices"]
+    page.locator("#right").select_option("rices")
+    page.locator("#wrong").select_option("random")
+    expected = right["rices"] - right["random"]
+    assert (
+        0 < len(expected) < 18
+        and shown() <= expected
+        and page.locator("#count").inner_text().startswith(f"{len(expected)} of 18")
+    )
+    page.get_by_role("button", name="Show all").press("Enter")
+    page.locator("#search").press_sequentially("test/鳥")
+    assert len(shown()) == 3
+
+
+def test_latex_compiles(project, tmp_path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not on PATH")
+    table = (project.results / "table1.tex").read_text()
+    assert r"a\_b 100\% \& \$(x)" in table and r"\textbf" in table
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}\begin{document}" + table + r"\end{document}"
+    )
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout

@@ -1,0 +1,58 @@
+import json
+from pathlib import Path
+
+import pytest
+from support import MODEL, REPOSITORY, Project
+
+from circles import CirclesError
+from circles.config.load import load
+from circles.plan import resources
+from circles.plan.experiments import plan_experiments
+from circles.stages.merge import merge
+from circles.stages.stored import StoredJob
+
+
+def test_each_local_job_gets_gpus_of_its_own(tmp_path):
+    models = [
+        MODEL | {"name": name, "gpus": gpus, "options": {"seconds": 0.5}} for name, gpus in (("one", 1), ("two", 2))
+    ]
+    project = Project(tmp_path, models=models, methods=["none"], shards=2)
+    project.environment |= {"CUDA_VISIBLE_DEVICES": "4,5,6"}
+    project.run()
+    held, sizes, overlaps = {}, [], 0
+    for kind, detail in project.calls():
+        if kind in ("load-model", "done"):
+            process, gpus = detail.split(" ")
+            if kind == "done":
+                del held[process]
+                continue
+            assert not set(gpus.split(",")) & {gpu for own in held.values() for gpu in own}
+            overlaps += bool(held)
+            held[process] = gpus.split(",")
+            sizes.append(len(held[process]))
+    assert sorted(sizes) == [1, 1, 2, 2] and overlaps
+
+
+def test_requests_follow_from_the_model_and_shard_and_grow_on_a_retry():
+    paper = plan_experiments(load([REPOSITORY / "workflow/configs/paper.yaml"]))
+    small, large = (paper[name].rows[0].cells[0].predictions for name in ("table9", "table11"))
+    assert [resources.gpus(job) for job in (small, large, small.inputs["retrieval"])] == [1, 2, 0]
+    assert resources.default_shards(small) == 8
+    assert resources.memory_mb(small, 1) < resources.memory_mb(small, 2) < resources.memory_mb(large, 2)
+    assert (
+        resources.minutes(small, 16, 1)
+        < resources.minutes(small, 8, 1)
+        < resources.minutes(small, 8, 2)
+        < resources.minutes(large, 8, 2)
+    )
+
+
+def test_shards_of_two_revisions_are_never_joined():
+    predictions = plan_experiments(load())["table1"].rows[0].cells[0].predictions
+    files = {predictions.inputs["model"].output: "new", predictions.shard(1, 2): "new", predictions.shard(2, 2): "old"}
+    for file, revision in files.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps({"format": 1, "revision": revision, "made_with": []}))
+    with pytest.raises(CirclesError, match=r"shard-2-of-2\.jsonl came from another revision"):
+        merge(StoredJob(predictions, Path("cache"), parts=2))
+    assert predictions.shard(1, 2).exists() and not predictions.shard(2, 2).exists()
