@@ -69,7 +69,7 @@ def long(results: list[Result], layout: str) -> pd.DataFrame:
             metric = "tokens" if layout == "tokens" else result.main_metric
             rows.append(common | {"metric": metric, "n": 0, "note": result.obstacle or "its queries have no labels"})
     frame = pd.DataFrame(rows, columns=[*LONG_COLUMNS, *varied_columns(results), "tokens", "note"], dtype=object)
-    return frame.astype(dict.fromkeys(["value", "low", "high", "tokens"], float)).round(2)
+    return frame.astype(dict.fromkeys(["value", "low", "high", "tokens"], float))
 
 
 def _estimates(result: Result, layout: str) -> dict[str, tuple[Estimate, int]]:

@@ -95,7 +95,7 @@ def _heatmaps(part: SubFigure, circles: pd.DataFrame, name: str) -> None:
     # A budget that only the lines of (a) have would leave a column empty.
     several = circles.loc[circles["attributes"] > 1, "cir"]
     circles = circles[circles["cir"].isin(several) | (circles["cir"] < several.min()) | several.empty]
-    scale = matplotlib.colors.Normalize(circles["value"].min() - 0.01, circles["value"].max() + 0.01)
+    scale = matplotlib.colors.Normalize(circles["value"].min() - 1, circles["value"].max() + 1)
     panels = part.subplots(1, circles["ir"].nunique(), squeeze=False)[0]
     for axes, (ir, panel) in zip(panels, circles.groupby("ir"), strict=True):
         values = panel.pivot_table("value", "attributes", "cir")

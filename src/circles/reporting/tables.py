@@ -52,7 +52,7 @@ def build(
     if layout in ("scores", "grid"):
         for average, metrics in (("average_em", ("acc", "em")), ("average_f1", ("f1",))):
             among = values.iloc[:, [at for at, (_, metric) in enumerate(columns) if metric in metrics]]
-            values.insert(values.shape[1], average, among.mean(axis=1, skipna=False).round(2), allow_duplicates=True)
+            values.insert(values.shape[1], average, among.mean(axis=1, skipna=False), allow_duplicates=True)
             columns.append(("", average))
     wide = pd.concat([pd.DataFrame(names, columns=keys, dtype=object), values], axis=1)
     reasons = [
@@ -75,7 +75,7 @@ def build(
             cells.append(
                 Cell(
                     text,
-                    rivals and number == top and not column[1].endswith("_sd"),
+                    rivals and abs(number - top) < 1e-9 and not column[1].endswith("_sd"),
                     (name, *column) in differing,
                     interval,
                 )
