@@ -11,7 +11,7 @@ dependencies:
       - numpy>=2.3
       - open-clip-torch>=4.3
       - openpyxl>=3.1.5
-      - pandas>=3.1
+      - pandas>=2.3
       - pillow>=12
       - pillow-heif>=1.9
       - protobuf>=6
