@@ -135,7 +135,7 @@ def test_copied_results_give_everything_again_without_data_cache_or_model(demo, 
     ]
     for file in made:
         (copy.results / file.name).unlink()
-    assert copy.run("tables", "figures", "report", "--config", "stored_only=true") == {}
+    assert copy.run("tables", "figures", "report", "--forceall", "--config", "stored_only=true") == {}
     assert [file.name for file in made if file.read_bytes() != (copy.results / file.name).read_bytes()] == []
     assert not (copy.folder / "data").exists()
 

@@ -162,6 +162,9 @@ class Dag:
             file for name in self._named(target) for file in targets.files(name, self.experiments[name].design.layout)
         ]
 
+    def plot_data(self, name: str) -> str:
+        return str(targets.plot_data(name, self.experiments[name].design.layout))
+
     def pattern(self, wanted: Callable[[str], bool]) -> str:
         """A wildcard constraint for the experiments whose layout is wanted."""
         return (

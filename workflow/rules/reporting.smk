@@ -28,7 +28,7 @@ use rule table as listing with:
 
 rule figure:
     input:
-        "results/{figure}.csv",
+        lambda wildcards: dag.plot_data(wildcards.figure),
     output:
         "results/{figure}.pdf",
         report("results/{figure}.png", category="Figures", labels={"figure": "{figure}"}),

@@ -8,6 +8,7 @@ from typing import Any
 
 from circles.answerer import Answer, Answerer
 from circles.cli import options
+from circles.config.load import load
 from circles.errors import CirclesError
 from circles.images import checked_digest, read_bytes
 
@@ -16,6 +17,7 @@ SHEET_FORMATS = (".png", ".pdf", ".svg")
 
 def main(arguments: Namespace) -> int:
     settings = options.overrides(arguments)
+    load(options.config_files(arguments), settings)  # a key such as `model` must not pass for an argument
     if not (arguments.data or arguments.configfile or "datasets" in settings):
         raise CirclesError("Say where the examples are, with --data.")
     if arguments.sheet and arguments.sheet.suffix.lower() not in SHEET_FORMATS:

@@ -1,5 +1,7 @@
 """The files that experiments give, and the short names for them."""
 
+from pathlib import Path
+
 from circles.plan.artifacts import RESULTS
 from circles.plan.experiments import FIGURE_LAYOUTS, Experiment
 from circles.plan.grids import ALIASES, DESIGNS
@@ -14,6 +16,10 @@ def is_table(layout: str) -> bool:
 
 def is_plotted(layout: str) -> bool:
     return layout in (*FIGURE_LAYOUTS, "grid")
+
+
+def plot_data(name: str, layout: str) -> Path:
+    return RESULTS / f"{name}{'.long' if is_table(layout) else ''}.csv"
 
 
 def files(name: str, layout: str) -> list[str]:

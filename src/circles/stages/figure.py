@@ -7,6 +7,7 @@ import matplotlib.style
 from matplotlib.figure import Figure
 
 from circles.plan.artifacts import RESULTS, Artifact
+from circles.plan.targets import plot_data
 from circles.reporting import cases, plots, sheet
 from circles.reporting.spreadsheet import read_csv
 from circles.store.files import atomic, read_json
@@ -35,7 +36,7 @@ def _draw(experiment: Artifact) -> Figure:
     name, layout = experiment.settings["name"], experiment.settings["layout"]
     if why := experiment.settings["why_empty"]:
         return plots.message(f"Not applicable: {why}.")
-    rows = read_csv(RESULTS / f"{name}{'.long' if layout == 'grid' else ''}.csv")
+    rows = read_csv(plot_data(name, layout))
     if layout in NO_CASE:
         return (
             plots.message(NO_CASE[layout])
