@@ -1,7 +1,9 @@
 """Cores and GPUs, found without importing torch."""
 
+import ctypes
 import itertools
 import os
+import platform
 import shutil
 import subprocess
 import time
@@ -17,6 +19,14 @@ def real_cores() -> int:
 
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each layer's buffers to the system, which costs 100,000 page faults an image."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def gpu_ids() -> list[str]:

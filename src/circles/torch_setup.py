@@ -8,7 +8,7 @@ import torch
 
 class _OneDnnLinear(torch.nn.Linear):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.linear(input.to_mkldnn(), self.weight, self.bias).to_dense()
+        return torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, "none", [], "")
 
 
 def best_device() -> str:
@@ -17,7 +17,7 @@ def best_device() -> str:
 
 def prepare(model: Any) -> Any:
     """The model, ready for inference on a GPU if there is one."""
-    if best_device() == "cpu" and torch.backends.mkldnn.is_available() and _is_amd():
+    if best_device() == "cpu" and hasattr(torch.ops.mkldnn, "_linear_pointwise") and _is_amd():
         # Torch's default float32 kernels (MKL) leave AMD's wide vector units idle; docs/speed.md has the gain.
         for layer in model.modules():
             if type(layer) is torch.nn.Linear and layer.weight.dtype == torch.float32:

@@ -11,8 +11,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from circles import hardware
 from circles.errors import CirclesError, NotApplicable, describe_os_error
 from circles.plan.artifacts import RESULTS, Artifact
+from circles.plan.resources import gpus
 from circles.stages import stage_function
 from circles.stages.stored import StoredJob
 from circles.store.files import read_json
@@ -79,6 +81,8 @@ def _compute(job: StoredJob) -> Any:
     try:
         if reason := job.obstacle():
             raise NotApplicable(reason)
+        if job.artifact.weights:
+            hardware.keep_freed_memory()
         with _own_gpus(job.artifact):
             return stage_function(job.artifact.stage)(job)
     except NotApplicable as reason:
@@ -88,9 +92,6 @@ def _compute(job: StoredJob) -> Any:
 
 
 def _own_gpus(artifact: Artifact) -> contextlib.AbstractContextManager[None]:
-    from circles import hardware
-    from circles.plan.resources import gpus
-
     if not (count := gpus(artifact)):
         return contextlib.nullcontext()
     return hardware.own_gpus(count, Path(tempfile.gettempdir(), f"circles-gpus-{getpass.getuser()}"))
