@@ -55,6 +55,7 @@ def table(text, encoding="utf-8", **keys):
         (CSV.replace("pics/", ".\\pics\\").replace(".JPG", ".jpg"), "utf-8"),
         (unicodedata.normalize("NFD", CSV), "utf-8"),
         (FRAME.to_csv(), "utf-8"),
+        (CSV.replace("007", "007\u200b\xa0", 1), "utf-8"),
     ],
 )
 def test_a_table_as_people_save_it(text, encoding):

@@ -231,4 +231,5 @@ class Dag:
         for name in self.experiments:
             file = RESULTS / f"{name}.md"
             if file.exists() and file.stat().st_mtime >= self.started:
-                print(f"\n{file.read_text(encoding='utf-8')}\nSaved as {file.with_suffix('.csv')}")
+                text = f"\n{file.read_text(encoding='utf-8')}\nSaved as {file.with_suffix('.csv')}"
+                print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))

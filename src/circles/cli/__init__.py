@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -116,6 +117,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.command != "run" and (arguments.command != "plan" or word.startswith("-"))
     ]:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the terminal's encoding
     log, handler = logging.getLogger("circles"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)

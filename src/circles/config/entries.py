@@ -25,7 +25,7 @@ def _no_booleans(value: Any) -> Any:
 
 
 def _plain_name(name: str) -> str:
-    if not name.strip() or len(name) > 200 or not name.isprintable():
+    if not name.strip() or len(name) > 200 or re.search(r"[\x00-\x1f\x7f-\x9f]", name):
         raise ValueError("a name is one line of 1 to 200 characters.")
     return name
 

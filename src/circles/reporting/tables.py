@@ -9,7 +9,7 @@ from circles.reporting import frames
 from circles.reporting.frames import Result
 
 ALPHA = 0.05
-TEST_NOTE = "† Differs from {against} on the same queries (paired test, p < 0.05 after Holm's correction)."
+TEST_NOTE = "† Differs from {against} on the same queries (paired test, p below 0.05 after Holm's correction)."
 
 
 @dataclass(frozen=True)

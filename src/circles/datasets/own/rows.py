@@ -1,5 +1,6 @@
 """What every layout is first read into, and how that becomes a data set."""
 
+import contextlib
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -12,6 +13,7 @@ from circles.datasets.items import Dataset, Item, Task
 from circles.scoring import normalise
 
 DEFAULT_QUESTION = "What is the category of this image?"
+_INVISIBLE = re.compile("[\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}]")
 SPLITS = {
     **dict.fromkeys(("train", "training", "trn", "pool"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -20,11 +22,14 @@ SPLITS = {
 
 
 def split_named(text: str) -> str | None:
-    return SPLITS.get(re.sub(r"[\s_-]*(set|data)$", "", text.strip().lower()))
+    return SPLITS.get(re.sub(r"[\s_-]*(set|data)$", "", composed(text).lower()))
 
 
 def composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
+    """One spelling for text that looks the same, whichever program or locale it came through."""
+    with contextlib.suppress(UnicodeError):
+        text = text.encode(errors="surrogateescape").decode()
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text).replace("\N{NO-BREAK SPACE}", " ").strip())
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +88,7 @@ def _task(listing: Listing, entry: DatasetEntry) -> Task:
 
 
 def _ids(rows: list[Row], problems: list[str]) -> list[str]:
-    ids = [row.id or row.name or unicodedata.normalize("NFC", row.image) for row in rows]
+    ids = [row.id or row.name or composed(row.image) for row in rows]
     counts = Counter(ids)
     for row in rows:
         if row.id and counts[row.id] > 1:
