@@ -21,6 +21,9 @@ JOB = shlex.join(
     ]
 )
 
+# A shell function, not a rule parameter, so that moving the clone or its environment reruns nothing.
+shell.prefix('set -euo pipefail; circles-job() {{ exec {JOB} "$@"; }}; ')
+
 
 wildcard_constraints:
     name=r"[a-z0-9.-]+-[0-9a-f]{12}",

@@ -15,4 +15,4 @@ rule embeddings:
     params:
         version=MODEL_STAGES_VERSION,
     shell:
-        "{JOB} embeddings {wildcards.name} --log {log}"
+        "circles-job embeddings {wildcards.name} --log {log}"

@@ -7,7 +7,7 @@ rule fetch_data:
     conda:
         ENVIRONMENT
     shell:
-        "{JOB} fetch {wildcards.preset} --log {log}"
+        "circles-job fetch {wildcards.preset} --log {log}"
 
 
 rule weights:
@@ -22,7 +22,7 @@ rule weights:
     conda:
         dag.environment("weights")
     shell:
-        "{JOB} weights {wildcards.name} --log {log}"
+        "circles-job weights {wildcards.name} --log {log}"
 
 
 rule items:
@@ -40,4 +40,4 @@ rule items:
     params:
         code=code_hash("items"),
     shell:
-        "{JOB} items {wildcards.name} --log {log}"
+        "circles-job items {wildcards.name} --log {log}"

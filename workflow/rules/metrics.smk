@@ -11,4 +11,4 @@ rule metrics:
     params:
         code=code_hash("metrics"),
     shell:
-        "{JOB} metrics {wildcards.name} --log {log}"
+        "circles-job metrics {wildcards.name} --log {log}"

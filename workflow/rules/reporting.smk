@@ -15,7 +15,7 @@ rule table:
         spec=lambda wildcards: dag.spec(wildcards.table),
         code=code_hash("publish"),
     shell:
-        "{JOB} table {params.spec} --log {log}"
+        "circles-job table {params.spec} --log {log}"
 
 
 # The data behind a figure, the diagnostics, and the comparison with the paper.
@@ -44,7 +44,7 @@ rule figure:
         code=code_hash("publish"),
         style=lambda _: dag.style_hash,
     shell:
-        "{JOB} figure {params.spec} --log {log}"
+        "circles-job figure {params.spec} --log {log}"
 
 
 rule report_page:
@@ -61,4 +61,4 @@ rule report_page:
         spec=lambda _: dag.spec("report"),
         code=code_hash("publish"),
     shell:
-        "{JOB} report {params.spec} --log {log}"
+        "circles-job report {params.spec} --log {log}"

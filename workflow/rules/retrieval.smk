@@ -11,7 +11,7 @@ rule retrieval:
     params:
         code=code_hash("retrieval"),
     shell:
-        "{JOB} retrieval {wildcards.name} --log {log}"
+        "circles-job retrieval {wildcards.name} --log {log}"
 
 
 rule baselines:
@@ -29,4 +29,4 @@ rule baselines:
     params:
         code=code_hash("baselines"),
     shell:
-        "{JOB} baselines {wildcards.name} --log {log}"
+        "circles-job baselines {wildcards.name} --log {log}"

@@ -11,4 +11,4 @@ rule thumbnails:
     params:
         code=code_hash("thumbnails"),
     shell:
-        "{JOB} thumbnails {wildcards.name} --log {log}"
+        "circles-job thumbnails {wildcards.name} --log {log}"

@@ -15,7 +15,7 @@ rule attributes:
     params:
         version=MODEL_STAGES_VERSION,
     shell:
-        "{JOB} attributes {wildcards.name} --shard {wildcards.part}-of-{wildcards.parts} --log {log}"
+        "circles-job attributes {wildcards.name} --shard {wildcards.part}-of-{wildcards.parts} --log {log}"
 
 
 rule captions:
@@ -35,7 +35,7 @@ rule captions:
     params:
         version=MODEL_STAGES_VERSION,
     shell:
-        "{JOB} captions {wildcards.name} --shard {wildcards.part}-of-{wildcards.parts} --log {log}"
+        "circles-job captions {wildcards.name} --shard {wildcards.part}-of-{wildcards.parts} --log {log}"
 
 
 rule predictions:
@@ -55,7 +55,7 @@ rule predictions:
     params:
         version=MODEL_STAGES_VERSION,
     shell:
-        "{JOB} predictions {wildcards.name} --shard {wildcards.part}-of-{wildcards.parts} --log {log}"
+        "circles-job predictions {wildcards.name} --shard {wildcards.part}-of-{wildcards.parts} --log {log}"
 
 
 rule merge:
@@ -72,4 +72,4 @@ rule merge:
         version=MODEL_STAGES_VERSION,
         parts=lambda _, input: len(input),
     shell:
-        "{JOB} {wildcards.stage} {wildcards.name} --merge {params.parts} --log {log}"
+        "circles-job {wildcards.stage} {wildcards.name} --merge {params.parts} --log {log}"
