@@ -30,6 +30,8 @@ def test_ask_gives_the_workflow_s_examples_and_answer_from_its_caches(project, c
             ]
     assert project.calls() == before and Image.open("sheet.png").height > 1000
     assert "Cells: 2, of which 2 done" in cli("plan", "--configfile", "settings.yaml").out
+    photo(project.folder / "photos/train/red/new.png", seed=70)
+    assert "Cells: 2, of which 0 done" in cli("plan", "--configfile", "settings.yaml").out
 
 
 def test_the_api_takes_paths_and_images(answerer):

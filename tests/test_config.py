@@ -46,6 +46,10 @@ def loaded(text, encoding="utf-8"):
         ("experiments: {mine: {vary: {shot: [1]}}}", "Did you mean 'shots'"),
         ("experiments: {'a b': {vary: {shots: [1]}}}", "can't name a grid"),
         ("report: {include: [tabel1]}", "Did you mean 'table1'"),
+        ("experiments: {table3: {datasets: [{name: drawn-birds, root: x}]}}", "Two data sets are called 'drawn-birds'"),
+        ("experiments: {table3: {datasets: []}}", "at least 1 item"),
+        ("experiments: {table3: {methods: [rices, {method: rices, settings: {shots: 2}}]}}", "both be labelled"),
+        ("experiments: {figure3: {datasets: [cub, flowers]}}", "one model on one data set"),
         ("shots: [", "mine.yaml, line 1"),
         ("shots: &a [*a]", "more than 100,000 values"),
         pytest.param("#" * 2**21, "the limit is 1,048,576", id="huge"),
@@ -63,6 +67,21 @@ def test_a_file_replaces_whole_keys_and_its_paths_start_from_its_folder(tmp_path
         ("x.csv", tmp_path / "sub/data/x.csv"),
     ]
     assert (config.experiments, config.shots, config.models[0].name) == ({}, 10, "smolvlm-256m")
+
+
+def test_an_experiment_names_a_top_level_data_set_even_if_a_folder_has_that_name():
+    Path("sub/photos").mkdir(parents=True)
+    config = loaded("datasets: [{path: photos, holdout: 0.5}]\nexperiments: {scarcity: {datasets: [photos]}}")
+    assert plan_experiments(config)["figure4"].rows[0].cells[0].dataset.holdout == 0.5
+
+
+def test_local_weights_and_code_may_move():
+    def planned(folder, code="def pick(): ..."):
+        Path(folder, "model").mkdir(parents=True)
+        Path(folder, "mine.py").write_text(code)
+        return places(models=[f"./{folder}/model"], methods=[{"name": "mine", "function": f"{folder}/mine.py:pick"}])
+
+    assert planned("here") == planned("there") != planned("edited", "def pick(): return 1")
 
 
 def test_a_hugging_face_id_needs_no_preset():

@@ -67,6 +67,7 @@ def test_a_table_as_people_save_it(text, encoding):
     [
         ("t.xlsx", lambda name: FRAME.to_excel(name, index=False, startrow=2)),
         ("t.json", lambda name: FRAME.to_json(name, orient="records")),
+        ("t.json", lambda name: FRAME.to_json(name)),
         ("t.jsonl", lambda name: FRAME.to_json(name, orient="records", lines=True)),
         ("t.parquet", lambda name: FRAME.to_parquet(name)),
     ],
@@ -108,8 +109,8 @@ def test_hub_style_parquet_with_images_and_class_names_inside():
 def test_metadata_files_in_split_folders():
     for seed, split in enumerate(("train", "test")):
         photo(Path(f"hub/{split}/a.png"), seed=seed)
-        Path(f"hub/{split}/metadata.jsonl").write_text('{"file_name": "a.png", "label": 1.10}')
-    assert understood("hub/") == [("train/a.png", "1.10", "train"), ("test/a.png", "1.10", "test")]
+        Path(f"hub/{split}/metadata.jsonl").write_text(f'{{"file_name": "a.png", "label": 1.{seed}0}}')
+    assert understood("hub/") == [("train/a.png", "1.00", "train"), ("test/a.png", "1.10", "test")]
 
 
 def test_questions_answers_and_choices():
@@ -124,6 +125,7 @@ def test_questions_answers_and_choices():
     dataset = prepared(
         table(
             "id,shot,ask,right,options\nq1,pics/c.jpg,Why?,b,a|b\n",
+            holdout=0,
             columns={"image": "shot", "question": "ask", "answers": "right"},
         )
     )
@@ -211,3 +213,12 @@ def test_a_second_check_reads_no_unchanged_image(cli, monkeypatch):
     photo(Path("pics/c.jpg"), seed=77)
     cli("check", "t.csv")
     assert read == ["c.jpg"]
+
+
+def test_folders_that_are_not_classes_are_not_taken_for_them():
+    root = photos(Path("wrap/images"), train=4, test=0)
+    photo(Path("wrap/preview.png"), seed=99)
+    assert prepared("wrap/").classes == ["blue", "green", "red"]
+    (root / "train/labels.csv").write_text("image,label\nred/0.png,cat\n")
+    assert "labels.csv and the folders' names give different labels" in prepared(root / "train").problems[0]
+    assert "needs at least two" in prepared(root / "train/labels.csv").problems[0]

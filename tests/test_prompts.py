@@ -25,6 +25,9 @@ def flat(messages):
     "reply",
     [
         "wing color\nbill shape",
+        "**Key Attributes**\n\nwing color\nbill shape",
+        "Based on the image, these matter most.\nwing color\nbill shape",
+        "1. **wing color**\n   - dark grey\n2. **bill shape**",
         "1. **wing color**\n2) *bill shape*",
         "Sure, I can help.\n\n- wing color\n- bill shape\n\nThese matter most.",
         "Here are the attributes:\n```text\nwing color\nbill shape\n```\nI hope that helps",
@@ -63,6 +66,11 @@ def test_the_caption_is_the_last_field(reply):
 )
 def test_anything_else_is_no_caption(reply):
     assert parsers.json_caption(reply) is None
+
+
+def test_a_nested_object_or_a_heading_is_no_caption():
+    assert parsers.json_caption('{"description": {"a": "1", "b": "2", "c": "3", "d": "4"}, "reas') is None
+    assert parsers.plain_caption("**New caption**\nA blue bird.\n\nChanges:\n- red became blue") == "A blue bird."
 
 
 def test_the_full_prompt_has_the_paper_s_structure(answerer):
@@ -124,6 +132,7 @@ def test_a_folder_replaces_single_templates(answerer):
         ("answer", "{% if", r"answer\.txt, line 1"),
         ("anser", "", "Did you mean 'answer'"),
     ]:
+        Path("mine/answer.txt").unlink()
         Path(f"mine/{name}.txt").write_text(text)
         with pytest.raises(CirclesError, match=message):
             answerer(prompts="mine", model=MODEL).messages(QUERY)

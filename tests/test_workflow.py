@@ -64,6 +64,9 @@ def test_changed_data_is_noticed_and_moved_data_is_not(project, tmp_path):
     project.set(datasets=[{"name": "fruit", "path": "moved"}]).run()
     assert "Nothing to be done" in project.output
 
+    project.set(datasets=[{"name": "fruit", "path": "mistyped"}]).run(succeeds=False)
+    assert "there is no" in project.output
+
     photos(tmp_path / "second", ["blue", "red", "green"])
     project.set(datasets=[{"name": "fruit", "path": "second"}]).run()
     assert project.rows()[0]["value"] == "100.00"

@@ -81,7 +81,12 @@ class Dag:
     def _refresh_fingerprint(self, artifact: Artifact) -> None:
         if artifact.stage == "sources":
             entry = DatasetEntry.model_validate(artifact.runtime["entry"])
-            found = sources.fingerprint(entry, Path(artifact.runtime["place"]), self.config.cache_dir)
+            place, last_run = artifact.runtime["place"], artifact.folder / "runtime.json"
+            found = sources.fingerprint(entry, Path(place), self.config.cache_dir)
+            if not (found or sources.is_fetched(entry)) and last_run.exists() and read_json(last_run)["place"] != place:
+                raise CirclesError(
+                    f"{entry.name}: there is no {place}. Correct it, or set `stored_only: true` to do without the data."
+                )
             if found or not artifact.output.exists():  # absent data keeps its last fingerprint
                 write_if_changed(artifact.output, versioned({"fingerprint": found or sources.AS_FETCHED}))
         elif artifact.stage == "weights" and hub.is_local(weights := weights_entry(artifact)):

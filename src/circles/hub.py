@@ -26,7 +26,7 @@ def resolve(entry: WeightsEntry) -> str:
     if entry.backend == "vllm" and not importlib.util.find_spec("vllm"):
         raise CirclesError(
             f"{entry.name} runs on vLLM, which is not installed. Install the extra (`uv sync --extra vllm`, or "
-            "`pip install '.[vllm]'`), use `--sdm conda`, or give the model `backend: transformers`."
+            "`pip install vllm`), use `--sdm conda`, or give the model `backend: transformers`."
         )
     if is_local(entry):
         return of_files(locate(entry, ""))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from circles.errors import CirclesError
+from circles.hashing import digest
 
 
 def source_file(reference: str) -> Path:
@@ -25,6 +26,11 @@ def source_file(reference: str) -> Path:
             "Install it, add its folder to PYTHONPATH, or name its file as in 'mine.py:Name'."
         )
     return Path(spec.origin)
+
+
+def identity(reference: str) -> str:
+    """Its name and the content of its file, but not where that lies."""
+    return f"{reference.rpartition(':')[2]} {digest(source_file(reference).read_bytes().hex())}"
 
 
 def load(reference: str) -> Any:

@@ -80,7 +80,12 @@ def _parser() -> argparse.ArgumentParser:
 
     for configurable in (check, run, plan, ask):
         configurable.add_argument(
-            "--configfile", type=Path, metavar="FILE", help="a YAML file of settings, or `paper` for the paper's set-up"
+            "--configfile",
+            type=Path,
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="a YAML file of settings, or `paper` or `beyond` for ours; repeat it for several",
         )
         configurable.add_argument(
             "--config",

@@ -8,7 +8,7 @@ from typing import Any
 
 from circles.answerer import Answer, Answerer
 from circles.cli import options
-from circles.config.load import load
+from circles.config.load import load, merged
 from circles.errors import CirclesError
 from circles.images import checked_digest, read_bytes
 
@@ -25,7 +25,7 @@ def main(arguments: Namespace) -> int:
     for image in arguments.images:  # before any model is loaded
         checked_digest(read_bytes(image), image)
     data, model, method = map(options.entry, (arguments.data, arguments.model, arguments.method))
-    answerer = Answerer(data, model, method, config=next(iter(options.config_files(arguments)), None), **settings)
+    answerer = Answerer(data, model, method, **merged(options.config_files(arguments), settings))
     for note in answerer.notes:
         print(note, file=sys.stderr)
     answers = []

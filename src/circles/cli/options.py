@@ -13,10 +13,11 @@ SHORT_REPORT = ["table1", "frontier", "diagnostics"]
 
 
 def config_files(arguments: Namespace) -> list[Path]:
-    file = arguments.configfile
-    if file == Path("paper") and not file.is_file():
-        return [project_folder() / "workflow/configs/paper.yaml"]
-    return [file] if file else []
+    def found(file: Path) -> Path:
+        packaged = project_folder() / "workflow/configs" / f"{file}.yaml"
+        return packaged if packaged.is_file() and not file.is_file() else file
+
+    return list(map(found, arguments.configfile))
 
 
 def overrides(arguments: Namespace) -> dict[str, Any]:

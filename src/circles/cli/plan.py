@@ -8,6 +8,7 @@ from pathlib import Path
 
 from circles import hub
 from circles.cli.options import workflow_settings
+from circles.config.entries import DatasetEntry
 from circles.config.schema import Config
 from circles.datasets import download, sources
 from circles.errors import CirclesError, unknown
@@ -15,6 +16,7 @@ from circles.plan import resources, targets
 from circles.plan.artifacts import Artifact
 from circles.plan.experiments import plan_experiments
 from circles.stages.inputs import weights_entry
+from circles.store.files import read_json
 
 SHORT_NAMES = ("tables", "figures", "scarcity", "budget", "report", "fetch")
 
@@ -31,6 +33,9 @@ def _show(config: Config, wanted: Sequence[str]) -> None:
     experiments = plan_experiments(config)
     cells: dict[str, tuple[Artifact, list[str]]] = {}
     for target in wanted:
+        if target.endswith("comparison.csv"):
+            print(f"{target} starts no cell: it covers those that have run.")
+            continue
         if not (
             names := list(experiments)
             if target == "fetch"
@@ -54,13 +59,29 @@ def _show(config: Config, wanted: Sequence[str]) -> None:
                     cells.setdefault(cell.metrics.place, (cell.metrics, names))
     seen: set[str] = set()
     artifacts = [artifact for metrics, _ in cells.values() for artifact in metrics.lineage(seen)]
-    done = {artifact.place for artifact in artifacts if artifact.output.exists()}
+    done: set[str] = set()
+    for artifact in artifacts:  # ancestors come first
+        if _is_current(artifact, config) and all(parent.place in done for parent in artifact.inputs.values()):
+            done.add(artifact.place)
     print(f"Cells: {len(cells)}, of which {len(done & cells.keys())} done")
     _print_columns([["done" if place in done else "to do", *names] for place, (_, names) in cells.items()])
     print("\nModel calls still to make, at most (the cache may hold some):")
     _print_columns(_calls([artifact for artifact in artifacts if artifact.place not in done]) or [["none"]])
     print("\nDownloads:")
     _print_columns(list(filter(None, map(_download, artifacts))) or [["none"]])
+
+
+def _is_current(artifact: Artifact, config: Config) -> bool:
+    if not artifact.output.exists():
+        return False
+    if artifact.stage == "sources":
+        entry = DatasetEntry.model_validate(artifact.runtime["entry"])
+        found = sources.fingerprint(entry, Path(artifact.runtime["place"]), config.cache_dir)
+        return found in (None, read_json(artifact.output)["fingerprint"])
+    return all(
+        parent.output.exists() and parent.output.stat().st_mtime <= artifact.output.stat().st_mtime
+        for parent in artifact.inputs.values()
+    )
 
 
 def _calls(artifacts: list[Artifact]) -> list[list[str]]:

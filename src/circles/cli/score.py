@@ -30,6 +30,10 @@ def main(arguments: Namespace) -> int:
     scores = score(replace(dataset, queries=[items[id] for id in predictions]), predictions, arguments.scoring)
     if not scores.ids:
         raise CirclesError(f"{arguments.file} has no prediction for an item with a label.")
+    if not any(query.answer for query in dataset.queries):
+        print(
+            f"Warning: {entry.name} has no test split, so nothing shows whether the file is complete.", file=sys.stderr
+        )
     if missing := sum(query.id not in predictions for query in dataset.queries):
         print(
             f"Warning: {missing:,} of the {len(dataset.queries):,} test queries have no prediction, so this is not "

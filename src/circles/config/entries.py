@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from circles import limits
+from circles import limits, plugins
 from circles.datasets.items import Task
 from circles.errors import unknown
 
@@ -163,7 +163,12 @@ class WeightsEntry(Strict):
 
     def identity(self) -> dict[str, Any]:
         # Only its name tells one server or plug-in from another.
-        return self.model_dump(mode="json", include=self.HASHED | (set() if self.has_weights else {"name"}))
+        identity = self.model_dump(mode="json", include=self.HASHED | (set() if self.has_weights else {"name"}))
+        if self.has_weights and Path(self.model).is_absolute():  # its revision stands for its files, wherever they lie
+            identity |= {"name": self.name, "model": Path(self.model).name}
+        if ".py:" in self.backend:
+            identity["backend"] = plugins.identity(self.backend)
+        return identity
 
 
 class EncoderEntry(WeightsEntry):

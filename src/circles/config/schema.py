@@ -12,7 +12,7 @@ from circles.errors import CirclesError
 
 Listed = BeforeValidator(listed)
 # A name from the top-level list, or a whole entry.
-References = Annotated[list[Any], Listed] | None
+References = Annotated[list[Any], Listed, Field(min_length=1)] | None
 
 
 class ExperimentEntry(Strict):

@@ -54,9 +54,6 @@ class Dataset:
             item.digest, self.in_memory.get(item.digest) or self.root / item.image, self.apply_exif, self.max_side
         )
 
-    def options(self, item: Item) -> tuple[str, ...]:
-        return item.options or tuple(self.classes)
-
     def blind(self) -> "Dataset":
         """The data set as the methods may see it."""
         return replace(self, queries=[query.without_label() for query in self.queries])

@@ -46,6 +46,10 @@ def prepare(
             if entry.preset
             else f"{place} has no labelled images. Put them in one folder per class, or list them in a table."
         )
+    if not (dataset.queries or dataset.problems or entry.holdout == 0):
+        dataset.problems.append(
+            "it has no queries. Add a test split or more images, or set `holdout: 0` to use `ask` alone."
+        )
     dataset.queries = [
         dataset.queries[at] for at in splits.sample(dataset.queries, limit or len(dataset.queries), "limit", seed)
     ]

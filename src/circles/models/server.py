@@ -79,7 +79,7 @@ class ServerBackend:
         *trials, last = self.constraints
         for constraint in trials:
             outcome = self._constrained(request, constraint)
-            if isinstance(outcome, Reply) and (outcome.cut_off or outcome.text.strip() in request.choices):
+            if isinstance(outcome, Reply) and outcome.text.strip() in request.choices:
                 return outcome
             if isinstance(outcome, Refusal) and not any(
                 word in outcome.reason for word in ("structured_outputs", "response_format", "json_schema")

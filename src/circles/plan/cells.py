@@ -1,6 +1,6 @@
 """A cell's artifacts. Each takes only the settings and inputs that it uses, so that cells share all they can."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ from circles import plugins
 from circles.config.entries import DatasetEntry, ModelEntry, WeightsEntry
 from circles.config.settings import MethodEntry, Settings
 from circles.datasets import sources
-from circles.hashing import digest
 from circles.plan.artifacts import NO_MODEL, Artifact
 from circles.prompts import sets
 
@@ -95,9 +94,9 @@ class Cell:
             settings |= self._pick("contrast_classes")
             inputs["probe"] = self._baseline("linear-probe")
         elif self.method.function:
-            code = digest(plugins.source_file(self.method.function).read_bytes().hex())
-            settings |= self._pick("seed") | {"function": self.method.function, "code": code}
-            words = [self.method.name]
+            settings |= self._pick("seed") | {"code": plugins.identity(self.method.function)}
+            planned = self._plan("retrieval", [self.method.name], settings, **inputs)
+            return replace(planned, unhashed={"function": self.method.function})
         return self._plan("retrieval", words, settings, **inputs)
 
     def _attributes(self) -> Artifact:

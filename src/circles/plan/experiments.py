@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from circles.config.entries import DatasetEntry, ModelEntry
@@ -71,7 +72,22 @@ def plan_experiments(config: Config) -> dict[str, Experiment]:
     for name, design in designs.items():
         with explained(f"experiments.{name}" if name in entries else f"the settings of {name}"):
             experiments[name] = _plan(name, design, entries.get(name, ExperimentEntry()), config)
+    _require_one_place_per_name(experiments)
     return experiments
+
+
+def _require_one_place_per_name(experiments: dict[str, Experiment]) -> None:
+    """Where data or weights lie is not hashed, so only their names keep two of them apart."""
+    places: dict[tuple[str, str], object] = {}
+    for one in (cell for experiment in experiments.values() for row in experiment.rows for cell in row.cells):
+        named: list[tuple[str, str, object]] = [("data sets", one.dataset.name, one.dataset.path or one.dataset.root)]
+        named += [(entry.KIND, entry.name, entry.model) for entry in (one.model, one.settings.encoder) if entry]
+        for kind, name, place in named:
+            if (other := places.setdefault((kind, name), place)) != place:
+                raise CirclesError(
+                    f"Two {kind} are called '{name}': {other or 'the preset'} and {place or 'the preset'}. Give "
+                    "each its own `name`."
+                )
 
 
 def plan_report(config: Config, experiments: dict[str, Experiment]) -> Artifact:
@@ -132,7 +148,15 @@ def _plan(name: str, design: Design, entry: ExperimentEntry, config: Config) -> 
     require_unique(f"experiments.{name}.datasets", datasets)
     require_unique(f"experiments.{name}.models", models)
     variants = design.grid(config, entry)
-    rows = {repr(row.labels): row for model in (*models, None) for row in _rows(config, variants, datasets, model)}
+    if design.layout in ("win", "cases") and max(len(datasets), len(models)) > 1:
+        raise CirclesError(f"experiments.{name} shows one model on one data set. List one of each.")
+    rows: dict[str, Row] = {}
+    for row in (row for model in (*models, None) for row in _rows(config, variants, datasets, model)):
+        if rows.setdefault(repr(row.labels), row).cells != row.cells:
+            raise CirclesError(
+                f"experiments.{name}: two different rows would both be labelled {row.labels}. Give them "
+                "names of their own."
+            )
     why_empty = "" if rows else REASONS[design.needs] if not datasets else "it needs a VLM under `models`"
     return Experiment(name, design, list(rows.values()), why_empty)
 
@@ -155,11 +179,15 @@ def _entries(
 ) -> list[Entry]:
     """A name means the top-level entry that has it, with its `root` and all, and otherwise the preset."""
     by_name = {entry.name: entry for entry in known or default}
-    return (
-        default
-        if given is None
-        else [by_name[one] if isinstance(one, str) and one in by_name else kind.model_validate(one) for one in given]
-    )
+
+    def meant(one: Any) -> Entry:
+        if isinstance(one, dict) and list(one) == ["path"]:  # the loader takes a name like `photos` for that folder
+            path = Path(one["path"])
+            if path.name in by_name and (getattr(by_name[path.name], "path", None) == path or not path.exists()):
+                one = path.name
+        return by_name[one] if isinstance(one, str) and one in by_name else kind.model_validate(one)
+
+    return default if given is None else list(map(meant, given))
 
 
 def _plain(value: Any) -> Any:

@@ -8,23 +8,26 @@ MAX_ATTRIBUTE_WORDS = 15
 _BULLET = re.compile(r"^\s*(?:[-+•]|\*(?!\*)|\(?\d+[.):])\s+")
 _FENCED = re.compile(r"```[\w-]*[ \t]*\n(.*?)(?:```|\Z)", re.DOTALL)
 _CHATTER = re.compile(
-    r"(?i)^(sure|okay|ok|certainly|of course|here(\Ws| is| are)|i(\Wm| am| can| cannot| hope)|sorry|let me)\b"
+    r"(?i)^#|^(sure|okay|ok|certainly|of course|here(\Ws| is| are)|i(\Wm| am| can| cannot| hope)|sorry|let me)\b"
+    r"|^(based on|looking at|to answer)\b|^(\w+ ){0,4}(attributes?|caption)$"
 )
 _LEAD_IN = re.compile(r"(?i)^[^:]*\b(attributes?|captions?)\b[^:]*:\s*")
 
 
-def _lines(reply: str) -> list[str]:
-    """The lines that carry content, without markup, numbers, preamble or closing remarks."""
+def _lines(reply: str, prefer_bullets: bool) -> list[str]:
+    """The lines that carry content, without markup, numbers, headings, preamble or closing remarks."""
     if fenced := _FENCED.search(reply):
         reply = fenced[1]
-    lines = [re.sub(r"\*\*|__|`", "", line).strip() for line in reply.splitlines()]
-    lines = [line for line in lines if _BULLET.match(line)] or [line for line in lines if not line.startswith("#")]
+    lines = [re.sub(r"\*\*|__|`", "", line).rstrip() for line in reply.splitlines()]
+    bullets = [(len(line) - len(line.lstrip()), line) for line in lines if _BULLET.match(line)]
+    if bullets and prefer_bullets:
+        lines = [line for depth, line in bullets if depth == min(bullets)[0]]  # deeper ones explain these
     lines = [_LEAD_IN.sub("", _BULLET.sub("", line)).strip("*_\"'“” ") for line in lines]
-    return [line for line in lines if re.search(r"\w", line) and not line.endswith(":") and not _CHATTER.match(line)]
+    return [line for line in lines if re.search(r"\w", line) and not line.endswith(":") and not _CHATTER.search(line)]
 
 
 def attributes(reply: str, count: int, cut_off: bool = False) -> list[str]:
-    lines = _lines(reply.rpartition("\n")[0] if cut_off else reply)
+    lines = _lines(reply.rpartition("\n")[0] if cut_off else reply, prefer_bullets=True)
     if found := re.search(r"\[\s*\".*\"\s*\]", reply, re.DOTALL):
         with contextlib.suppress(ValueError):
             lines = [value for value in json.loads(found[0]) if isinstance(value, str) and value.strip()]
@@ -42,7 +45,8 @@ def json_caption(reply: str) -> str | None:
         except (ValueError, RecursionError):
             continue
         named = {key.strip().lower(): value for key, value in fields.items()}
-        fourth = len(named) == 4 and list(named)[-1] not in ("description", "reasoning", "reflection")
+        is_outermost = reply.count("{", 0, start.start()) == reply.count("}", 0, start.start())
+        fourth = is_outermost and len(named) == 4 and list(named)[-1] not in ("description", "reasoning", "reflection")
         caption = named.get("caption", list(named.values())[-1] if fourth else None)
         if isinstance(caption, str) and re.search(r"\w", caption):
             return " ".join(caption.split())
@@ -50,4 +54,4 @@ def json_caption(reply: str) -> str | None:
 
 
 def plain_caption(reply: str, cut_off: bool = False) -> str | None:
-    return None if cut_off else next(iter(_lines(reply)), None)
+    return None if cut_off else next(iter(_lines(reply, prefer_bullets=False)), None)

@@ -21,20 +21,24 @@ def _read(folder: Path) -> Templates:
 
 
 def load(choice: str | Path | None, default: str) -> Templates:
-    """A built-in set, or a folder whose files replace their namesakes in the set that has them all."""
+    """A built-in set, or a folder whose files replace their namesakes in the model's own set."""
     if not isinstance(choice, Path):
         return _built_in(choice or default)
     own = _read(choice)
     if not own:
         raise CirclesError(f"prompts: {choice} has no .txt templates. Give full, short, or a folder of templates.")
-    for name in (default, "full", "short"):
-        if own.keys() <= _built_in(name).keys():
-            _check_syntax(own, choice)
-            return _built_in(name) | own
+    _check_syntax(own, choice)
+    if own.keys() <= _built_in(default).keys():
+        return _built_in(default) | own
+    if own.keys() in (_built_in("full").keys(), _built_in("short").keys()):
+        return own
     known = _built_in("full") | _built_in("short")
     if stray := sorted(own.keys() - known.keys()):
         raise CirclesError(f"prompts: {choice}: {unknown('template', stray[0], known)}")
-    raise CirclesError(f"prompts: {choice} mixes templates of the full and the short set. Keep those of one.")
+    raise CirclesError(
+        f"prompts: {choice} has templates that the model's {default} set lacks. Give a whole set, or change "
+        "`prompts` in the model's entry."
+    )
 
 
 def _check_syntax(templates: Templates, folder: Path) -> None:

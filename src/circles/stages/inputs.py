@@ -31,9 +31,7 @@ def items(job: Job) -> list[Record]:
     dataset = prepare(entry, place, job.cache, **job.settings)
     require_sound(dataset, entry.name)
     if not dataset.queries:
-        raise CirclesError(
-            f"{entry.name} has no queries. Give it a test split, or a `holdout` above 0 and more images."
-        )
+        raise CirclesError(f"{entry.name} has no queries. Give it a test split, or a `holdout` above 0.")
     log.info("%s: %d examples, %d queries.", entry.name, len(dataset.pool), len(dataset.queries))
     for note in dataset.notes:
         log.warning("%s: %s", entry.name, note)

@@ -31,7 +31,22 @@ def read(entry: DatasetEntry, place: Path, cache: Path) -> Dataset:
         listing = _from_tables(entry, place, found, cache)
     else:
         listing = by_folder
+        listing.problems += [
+            problem for file in found if "/" not in file and (problem := _contradiction(entry, by_folder, file, cache))
+        ]
     return as_dataset(listing, entry)
+
+
+def _contradiction(entry: DatasetEntry, by_folder: Listing, file: str, cache: Path) -> str | None:
+    """Whether a table beside the folders labels their images differently."""
+    try:
+        listed = _from_tables(entry, by_folder.root, [file], cache)
+    except CirclesError:
+        return None  # it is about something else
+    folder_of = {row.image: row.answers for row in by_folder.rows}
+    if all(folder_of.get(row.image, row.answers) == row.answers for row in listed.rows if row.answers):
+        return None
+    return f"{file} and the folders' names give different labels. Give the table as the data, or move it away."
 
 
 def _from_tables(entry: DatasetEntry, root: Path, files: list[str], cache: Path) -> Listing:

@@ -14,7 +14,7 @@ def read(root: Path, files: list[str]) -> Listing:
     images = sorted((file for file in files if file.lower().endswith(IMAGE_SUFFIXES)), key=composed)
     paths = [image.split("/")[:-1] for image in images]
     # An archive often unpacks into one folder that holds the real ones.
-    while paths and paths[0] and all(path[:1] == paths[0][:1] for path in paths) and not split_named(paths[0][0]):
+    while len(names := {path[0] for path in paths if path}) == 1 and not split_named(min(names)):
         paths = [path[1:] for path in paths]
     tops = {path[0]: split_named(path[0]) for path in paths if path}
     # A class may be called "train" or "pool". A split folder has folders inside, or only its like beside it.

@@ -77,6 +77,8 @@ def as_dataset(listing: Listing, entry: DatasetEntry) -> Dataset:
         labels = sorted({answer for row in rows for answer in row.answers})
         dataset.classes = labels
         dataset.problems += _confusable(labels)
+        if len(labels) == 1:
+            dataset.problems.append(f"every image has the label {labels[0]!r}. Classification needs at least two.")
     return dataset
 
 

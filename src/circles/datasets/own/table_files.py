@@ -126,8 +126,17 @@ def _json_records(file: Path) -> Iterator[tuple[int, Any]]:
         lists = [
             value for value in values[0].values() if isinstance(value, list) and value and isinstance(value[0], dict)
         ]
-        values = lists if len(lists) == 1 else values
+        values = lists if len(lists) == 1 else _by_row(values[0])
     return enumerate(values[0] if len(values) == 1 and isinstance(values[0], list) else values, 1)
+
+
+def _by_row(content: dict[str, Any]) -> list[Any]:
+    """The records of an object that holds columns, as pandas writes by default; or else that one record."""
+    columns = {name: dict(enumerate(cells)) if isinstance(cells, list) else cells for name, cells in content.items()}
+    if not all(isinstance(cells, dict) for cells in columns.values()):
+        return [content]
+    rows = dict.fromkeys(row for cells in columns.values() for row in cells)
+    return [{name: cells.get(row) for name, cells in columns.items()} for row in rows]
 
 
 def _from_records(records: Iterable[tuple[int, Any]], file: Path) -> Table:
