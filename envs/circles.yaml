@@ -4,27 +4,27 @@ dependencies:
   - python=3.11
   - pip
   - pip:
-      - filelock>=3.20
-      - huggingface-hub>=1.5
+      - filelock>=4.2
+      - huggingface-hub>=2.8
       - jinja2>=3.1.6
       - matplotlib>=3.11
       - numpy>=2.3
       - open-clip-torch>=4.3
       - openpyxl>=3.1.5
       - pandas>=2.3
-      - pillow>=12
+      - pillow>=13
       - pillow-heif>=1.9
-      - protobuf>=6
-      - psutil>=7
+      - protobuf>=7.36
+      - psutil>=7.2
       - pyarrow>=27
-      - pydantic>=2.13
-      - pyyaml>=6.0.3
+      - pydantic>=2.14
+      - pyyaml>=6.0.5
       - requests>=2.34
       - scikit-learn>=1.9
       - scipy>=1.17
-      - sentencepiece>=0.2.1
-      - tenacity>=9.1
+      - sentencepiece>=0.2.3
+      - tenacity>=9.2
       - torch>=2.13
       - torchvision>=0.28
-      - tqdm>=4.67
+      - tqdm>=4.70
       - transformers>=5.19

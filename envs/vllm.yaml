@@ -5,11 +5,11 @@ dependencies:
   - pip
   - pip:
       - vllm>=0.32
-      - filelock>=3.20
-      - huggingface-hub>=1.5
+      - filelock>=4.2
+      - huggingface-hub>=2.8
       - jinja2>=3.1.6
-      - pillow>=12
+      - pillow>=13
       - pillow-heif>=1.9
-      - pydantic>=2.13
-      - pyyaml>=6.0.3
-      - tqdm>=4.67
+      - pydantic>=2.14
+      - pyyaml>=6.0.5
+      - tqdm>=4.70
