@@ -12,34 +12,26 @@ from contextlib import contextmanager
 
 import pytest
 import requests
-from support import Project, read_jsonl
+from support import Project
 
 from circles.config.entries import presets
 
 SMOL = presets()["models"]["smolvlm-256m"]
-ENGINE = {"max_num_batched_tokens": 4096}  # start-up encodes this many image tokens, which is slow on a CPU
-SETTINGS = {
-    "datasets": ["drawn-birds", "drawn-birds-vqa"],
-    "encoder": "siglip-base",
-    "methods": ["circles"],
-    "shots": 2,
-    "limit": 6,
-}
+ENGINE = {"max_num_batched_tokens": 512, "max_num_seqs": 8}  # start-up encodes a whole batch, which is slow on a CPU
+CELLS = {"drawn-birds": "rices", "drawn-birds-vqa": "circles"}  # constrained and free answers
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    return Project(tmp_path_factory.mktemp("vllm"), **SETTINGS)
+    return Project(tmp_path_factory.mktemp("vllm"), datasets=[], encoder="siglip-base", shots=2, limit=8)
 
 
 def answers(project, **keys):
-    project.set(models=[{"name": "smolvlm-256m", **keys}]).run()
-    return [
-        record
-        for row in project.rows()
-        if row["metric"] == "f1"
-        for record in read_jsonl(project.folder / row["predictions"])
-    ]
+    records = []
+    for dataset, method in CELLS.items():
+        project.set(datasets=[dataset], methods=[method], models=[{"name": "smolvlm-256m", **keys}]).run()
+        records += [{"captions": None} | record for record in project.predictions(method)]
+    return records
 
 
 def compare(name, records, expected):
@@ -54,7 +46,7 @@ def compare(name, records, expected):
             print(
                 " ",
                 ours["id"],
-                *((record["prediction"], record["captions"][0]["caption"]) for record in (ours, theirs)),
+                *((record["prediction"], record["captions"]) for record in (ours, theirs)),
             )
     assert all(
         ours["prompt_tokens"] == theirs["prompt_tokens"]
@@ -69,6 +61,10 @@ def vllm_serve(log):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = [
+        "--max-num-batched-tokens",
+        "512",
+        "--max-num-seqs",
+        "8",
         "--host",
         "127.0.0.1",
         "--port",
