@@ -111,8 +111,7 @@ class Dag:
                 files.append(artifact.folder / "fingerprint.json")
             elif (artifact.weights or stage in ("items", "thumbnails")) and artifact.source.runtime["fetched"]:
                 files.append(Path(artifact.source.runtime["place"], sources.COMPLETE))
-            if artifact.weights and self.is_local and "gpu" not in self.workflow.global_resources:
-                self.workflow.register_resource("gpu", self.local_slots)  # the executor is not known any earlier
+            self._tune_local_run()
             return list(map(str, files))
 
         return of
@@ -189,6 +188,15 @@ class Dag:
     @property
     def is_local(self) -> bool:
         return bool(self.workflow.is_main_process and self.workflow.local_exec)
+
+    def _tune_local_run(self) -> None:
+        """Called from input functions, because the executor is not known any earlier."""
+        if self.is_local:
+            if "gpu" not in self.workflow.global_resources:
+                self.workflow.register_resource("gpu", self.local_slots)
+            # With a rate limit, Snakemake plans again each second, once more for every job that has ended.
+            # While jobs wait for the model's slot, that takes a core away from the model.
+            self.workflow.scheduling_settings.max_jobs_per_timespan = None
 
     @cached_property
     def local_slots(self) -> int:

@@ -14,6 +14,7 @@ set-resources:
 
 executor: slurm
 jobs: 64
+scheduler: greedy  # the default solver keeps a core of the login node busy while jobs wait
 local-cores: 4  # for the cheap jobs, which run where Snakemake does
 retries: 3  # each with more memory and time
 keep-going: true
