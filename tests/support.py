@@ -73,10 +73,7 @@ class Project:
             self.folder,
         ]
         cores = [] if "--profile" in arguments else ["--cores", 4]
-        return [
-            str(word)
-            for word in (sys.executable, "-m", "snakemake", *place, *cores, "--scheduler", "greedy", *arguments)
-        ]
+        return [str(word) for word in (sys.executable, "-m", "snakemake", *place, *cores, *arguments)]
 
     def run(self, *arguments, succeeds=True):
         """Runs Snakemake, and returns the fakes' calls by kind. `output` then has what it printed."""

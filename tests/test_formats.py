@@ -1,0 +1,32 @@
+"""What version 1 of the stored formats wrote must open in every later release. Never edit these values."""
+
+from pathlib import Path
+
+import pytest
+
+from circles import CirclesError, Picture, Reply, Request
+from circles.config.entries import ModelEntry
+from circles.config.load import load
+from circles.models.cached import Model
+from circles.plan.experiments import plan_experiments
+from circles.store.files import read_json
+
+
+def test_a_version_1_cache_answers_without_a_model():
+    folder = Path("cache/v1/replies/8286ba4dc01d758450317e9d549194cd")
+    folder.mkdir(parents=True)
+    (folder / "1.data").write_text('["cat", 70, 2, false]')
+    (folder / "1.index").write_bytes(bytes.fromhex("dd7f4e036faec14e85c4e4bae36d9f560000000000000000150000001fa6fb39"))
+    model = Model(ModelEntry.model_validate("gemma3-4b"), "abc", Path("cache"))
+    assert model.generate([Request((Picture("0" * 32, b""), "What?"), 8, ("cat", "dog"))], "") == [Reply("cat", 70, 2)]
+
+
+def test_version_1_artifacts_keep_their_names():
+    (row,) = plan_experiments(load([], {"datasets": ["cub"], "methods": ["rices"]}))["table1"].rows
+    assert row.cells[0].predictions.inputs["retrieval"].name == "cub-rices-de7ebcc30212"
+
+
+def test_a_later_format_is_refused():
+    Path("about.json").write_text('{"format": 2}')
+    with pytest.raises(CirclesError, match="later release"):
+        read_json(Path("about.json"))
