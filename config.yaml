@@ -23,7 +23,7 @@ seed: 0
 shards: null                # jobs per model stage; null is one per 750 queries of a preset
 
 experiments:
-  table5: {repeats: 3}
+  table5: {repeats: 2}  # the paper has 5
   scarcity: {removed: [0, 0.25, 0.5, 0.75]}
   # mine: {vary: {shots: [2, 4, 8], methods: [rices, circles]}}  # your own grid: results/mine.csv and .png
 
