@@ -55,7 +55,9 @@ def _start_log(file: Path) -> None:
     log.addHandler(terminal)
     log.setLevel(logging.DEBUG)
     log.propagate = False
-    saved = logging.FileHandler(file, "w", encoding="utf-8", errors="backslashreplace")
+    file.write_bytes(b"")
+    # In append mode, so that it reopens after vLLM's import has closed every handler.
+    saved = logging.FileHandler(file, "a", encoding="utf-8", errors="backslashreplace")
     saved.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     log.addHandler(saved)
 
