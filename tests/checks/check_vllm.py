@@ -3,6 +3,7 @@
 docs/architecture.md has the command. It needs an environment with both vLLM and circles.
 """
 
+import json
 import os
 import socket
 import subprocess
@@ -53,6 +54,12 @@ def compare(name, records, expected):
         for ours, theirs in pairs
         if ours["captions"] == theirs["captions"]
     )
+    # Constrained answers may differ (docs/results.md says why); free ones may not.
+    assert all(
+        ours["prediction"] == theirs["prediction"]
+        for ours, theirs in pairs
+        if ours["captions"] and ours["captions"] == theirs["captions"]
+    )
     assert counts["prediction"] >= 0.75 * len(pairs)
 
 
@@ -80,7 +87,7 @@ def vllm_serve(log):
         SMOL["model"],
         *options,
         "--mm-processor-kwargs",
-        '{"do_image_splitting": false}',
+        json.dumps(SMOL["processor"]),
     ]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
         try:

@@ -105,7 +105,6 @@ class ServerBackend:
             "temperature": request.temperature,
             "max_tokens": request.max_tokens,
             "seed": request.seed,
-            "mm_processor_kwargs": self.entry.processor or None,
         }
         if constraint == "vllm":
             body["structured_outputs"] = {"choice": spaced(request.choices)}
