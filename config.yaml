@@ -25,6 +25,7 @@ shards: null                # jobs per model stage; null is one per 750 queries 
 experiments:
   table5: {repeats: 2}  # the paper has 5
   scarcity: {removed: [0, 0.25, 0.5, 0.75]}
+  budget: {ir: [2, 4], cir: [1, 2, 4], heatmap_cir: [2, 4], attributes: [1, 2]}  # without these, it scales to `shots`
   # mine: {vary: {shots: [2, 4, 8], methods: [rices, circles]}}  # your own grid: results/mine.csv and .png
 
 report:
