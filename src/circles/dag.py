@@ -22,7 +22,6 @@ from circles.plan import resources, targets
 from circles.plan.artifacts import RESULTS, Artifact
 from circles.plan.comparison import plan_comparison
 from circles.plan.experiments import Experiment, plan_experiments, plan_report
-from circles.stages.inputs import weights_entry
 from circles.store.files import mark_as_own, read_json, versioned, write_if_changed
 from circles.store.fingerprint import of_files
 
@@ -89,7 +88,7 @@ class Dag:
                 )
             if found or not artifact.output.exists():  # absent data keeps its last fingerprint
                 write_if_changed(artifact.output, versioned({"fingerprint": found or sources.AS_FETCHED}))
-        elif artifact.stage == "weights" and hub.is_local(weights := weights_entry(artifact)):
+        elif artifact.stage == "weights" and hub.is_local(weights := artifact.weights_entry()):
             file = artifact.folder / "fingerprint.json"
             if Path(weights.model).exists() or not file.exists():
                 write_if_changed(file, versioned({"fingerprint": of_files(Path(weights.model))}))
@@ -107,7 +106,7 @@ class Dag:
         def of(wildcards: Wildcards) -> list[str]:
             artifact = self.artifact(stage, wildcards.name)
             files = [parent.output for parent in artifact.inputs.values()]
-            if stage == "weights" and hub.is_local(weights_entry(artifact)):
+            if stage == "weights" and hub.is_local(artifact.weights_entry()):
                 files.append(artifact.folder / "fingerprint.json")
             elif (artifact.weights or stage in ("items", "thumbnails")) and artifact.source.runtime["fetched"]:
                 files.append(Path(artifact.source.runtime["place"], sources.COMPLETE))

@@ -15,7 +15,6 @@ from circles.errors import CirclesError, unknown
 from circles.plan import resources, targets
 from circles.plan.artifacts import Artifact
 from circles.plan.experiments import plan_experiments
-from circles.stages.inputs import weights_entry
 from circles.store.files import read_json
 
 SHORT_NAMES = ("tables", "figures", "scarcity", "budget", "report", "fetch")
@@ -115,7 +114,7 @@ def _download(artifact: Artifact) -> list[str]:
             else f"{sum(file.size for file in download.catalogue(place.name)[1]) / 1e9:.1f} GB"
         )
         return ["done" if (place / sources.COMPLETE).exists() else "to do", artifact.settings["name"], size]
-    if artifact.stage == "weights" and (entry := weights_entry(artifact)).has_weights and not hub.is_local(entry):
+    if artifact.stage == "weights" and (entry := artifact.weights_entry()).has_weights and not hub.is_local(entry):
         size = f"about {entry.billions * (2 if entry.KIND == 'models' else 4):.1f} GB" if entry.preset else ""
         return ["done" if hub.is_downloaded(entry) else "to do", entry.model, size]
     return []

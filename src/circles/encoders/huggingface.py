@@ -1,5 +1,6 @@
 """CLIP, SigLIP and their kin, through transformers."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from circles.errors import CirclesError
 class TransformersEncoder:
     def __init__(self, entry: EncoderEntry, folder: Path) -> None:
         transformers.logging.disable_progress_bar()
+        # SigLIP's own config sets off warnings about token ids that an encoder never uses.
+        transformers.logging.get_logger("transformers.configuration_utils").setLevel(logging.ERROR)
         model, loading = transformers.AutoModel.from_pretrained(
             folder, dtype=entry.dtype, output_loading_info=True, **entry.options
         )

@@ -18,6 +18,8 @@ from circles.models.features import FeatureStore
 from circles.models.huggingface import TransformersBackend
 from circles.models.interface import Refusal, Reply, Request, too_long
 
+WORTH_KEEPING = 0.1  # of a prompt: going on from a kept start needs a mask, which slows attention by about as much
+
 
 def suits(entry: ModelEntry, folder: str) -> bool:
     one_tile = entry.processor.get("do_image_splitting") is False
@@ -31,6 +33,8 @@ class SmolVlmBackend(TransformersBackend):
     def __init__(self, entry: ModelEntry, folder: str, cache: Path, identity: object) -> None:
         super().__init__(entry, folder)
         self.text_model = self.model.model.text_model
+        renamed = "cache" in inspect.signature(self.text_model.forward).parameters  # by newer transformers
+        self.cache_argument = "cache" if renamed else "past_key_values"
         width = self.text_model.config.hidden_size
         self.features = FeatureStore(cache, identity, entry.feature_cache_gb * 1e9, self.model.dtype, width)
         self.image_token = self.model.config.image_token_id
@@ -63,7 +67,7 @@ class SmolVlmBackend(TransformersBackend):
             )
             prompt[torch.tensor(ids, device=prompt.device) == self.image_token] = rows
         shared = self._shared_start(prompt)
-        memory = self.memory
+        memory = self.memory if shared else transformers.DynamicCache()
         self._forget()  # until the reply is whole, so that an interruption leaves nothing half updated
         if surplus := memory.get_seq_length() - shared:
             memory.crop(-surplus)
@@ -74,11 +78,6 @@ class SmolVlmBackend(TransformersBackend):
         self.memory, self.remembered = memory, prompt
         return decoder
 
-    @property
-    def cache_argument(self) -> str:
-        renamed = "cache" in inspect.signature(self.text_model.forward).parameters
-        return "cache" if renamed else "past_key_values"
-
     def _embed(self, ids: list[int]) -> torch.Tensor:
         return self.text_model.get_input_embeddings()(torch.tensor(ids, device=self.model.device))
 
@@ -86,7 +85,8 @@ class SmolVlmBackend(TransformersBackend):
         most = min(len(prompt) - 1, len(self.remembered))
         if not most:
             return 0
-        return int((prompt[:most] == self.remembered[:most]).all(1).cumprod(0).sum())
+        shared = int((prompt[:most] == self.remembered[:most]).all(1).cumprod(0).sum())
+        return shared if shared >= WORTH_KEEPING * len(prompt) else 0
 
     def _forget(self) -> None:
         self.memory, self.remembered = transformers.DynamicCache(), torch.empty(0)

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from circles.hashing import digest
 from circles.store.files import read_json, versioned, write_if_changed
+
+if TYPE_CHECKING:
+    from circles.config.entries import EncoderEntry, ModelEntry
 
 RESULTS = Path("results")
 OUTPUTS = {
@@ -84,6 +87,13 @@ class Artifact:
     def weights(self) -> "Artifact | None":
         """The model or encoder that makes it."""
         return self.inputs.get("model") or self.inputs.get("encoder")
+
+    def weights_entry(self) -> "ModelEntry | EncoderEntry":
+        """The settings of an artifact of the weights stage."""
+        from circles.config.entries import EncoderEntry, ModelEntry  # light jobs need no pydantic
+
+        runtime = self.runtime
+        return (ModelEntry if runtime["kind"] == ModelEntry.KIND else EncoderEntry).model_validate(runtime["entry"])
 
     @property
     def source(self) -> "Artifact":

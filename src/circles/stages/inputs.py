@@ -3,24 +3,18 @@
 import logging
 from pathlib import Path
 
-from circles.config.entries import DatasetEntry, EncoderEntry, ModelEntry
+from circles.config.entries import DatasetEntry
 from circles.errors import CirclesError
-from circles.plan.artifacts import Artifact
 from circles.stages.job import Job, Record
 from circles.stages.stored import dataset_facts, item_records
 
 log = logging.getLogger("circles")
 
 
-def weights_entry(weights: Artifact) -> ModelEntry | EncoderEntry:
-    runtime = weights.runtime
-    return (ModelEntry if runtime["kind"] == ModelEntry.KIND else EncoderEntry).model_validate(runtime["entry"])
-
-
 def weights(job: Job) -> Record:
     from circles import hub
 
-    return {"revision": hub.resolve(weights_entry(job.artifact))}
+    return {"revision": hub.resolve(job.artifact.weights_entry())}
 
 
 def items(job: Job) -> list[Record]:

@@ -1,7 +1,8 @@
 """What a stage function sees. The workflow backs it with files, and the Python API with memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -33,7 +34,7 @@ class Job(ABC):
     def output_of(self, artifact: Artifact) -> Any:
         """An ancestor's records, arrays or mapping."""
 
-    @property
+    @cached_property
     def dataset(self) -> Dataset:
         return self.labelled.blind()
 
@@ -48,23 +49,18 @@ class Job(ABC):
         return list(members[(self.part - 1) * len(members) // self.parts : self.part * len(members) // self.parts])
 
     def model(self) -> "Model":
-        from circles.config.entries import ModelEntry
         from circles.models.cached import Model
 
-        weights = self.artifact.inputs["model"]
-        if weights.place not in self.runners:
-            entry = ModelEntry.model_validate(weights.runtime["entry"])
-            self.runners[weights.place] = Model(entry, self.output_of(weights)["revision"], self.cache, self.max_images)
-        model: Model = self.runners[weights.place]
-        return model
+        return self._runner("model", partial(Model, max_images=self.max_images))
 
     def encoder(self) -> "Encoder":
-        from circles.config.entries import EncoderEntry
         from circles.encoders.cached import Encoder
 
-        weights = self.artifact.inputs["encoder"]
+        return self._runner("encoder", Encoder)
+
+    def _runner(self, role: str, make: Callable[..., T]) -> T:
+        weights = self.artifact.inputs[role]
         if weights.place not in self.runners:
-            entry = EncoderEntry.model_validate(weights.runtime["entry"])
-            self.runners[weights.place] = Encoder(entry, self.output_of(weights)["revision"], self.cache)
-        encoder: Encoder = self.runners[weights.place]
-        return encoder
+            self.runners[weights.place] = make(weights.weights_entry(), self.output_of(weights)["revision"], self.cache)
+        runner: T = self.runners[weights.place]
+        return runner
