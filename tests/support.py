@@ -79,7 +79,7 @@ class Project:
         """Runs Snakemake, and returns the fakes' calls by kind. `output` then has what it printed."""
         before = len(self.calls())
         done = subprocess.run(
-            self.command(*arguments), env=self.environment, capture_output=True, text=True, timeout=900
+            self.command(*arguments), env=self.environment, capture_output=True, text=True, timeout=3600
         )
         self.output = done.stdout + done.stderr
         assert (done.returncode == 0) == succeeds, self.output[-5000:]

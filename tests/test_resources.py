@@ -2,6 +2,8 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
+from snakemake.api import ResourceSettings, SnakemakeApi
 from support import MODEL, REPOSITORY, Project
 
 from circles import CirclesError
@@ -31,6 +33,18 @@ def test_each_local_job_gets_gpus_of_its_own(tmp_path):
             held[process] = gpus.split(",")
             sizes.append(len(held[process]))
     assert sorted(sizes) == [1, 1, 2, 2] and overlaps
+
+
+def test_every_rule_runs_locally_or_is_given_its_resources():
+    with SnakemakeApi() as api:
+        workflow = api.workflow(ResourceSettings(cores=1), snakefile=REPOSITORY / "Snakefile")._workflow
+        rules = [rule for rule in workflow.rules if not rule.norun and rule.name not in workflow._localrules]
+    submitted = {rule.name: set(rule.resources.keys()) for rule in rules}
+    profile = yaml.safe_load((REPOSITORY / "workflow/profiles/slurm/config.yaml").read_text())
+    with_gpu = {rule for rule, asked in submitted.items() if "gpu" in asked}
+    assert with_gpu == {"embeddings", "attributes", "captions", "predictions"} == set(profile["set-resources"])
+    assert submitted.keys() - with_gpu == {"items", "baselines"}
+    assert all({"mem_mb", "runtime"} <= asked for asked in submitted.values())
 
 
 def test_requests_follow_from_the_model_and_shard_and_grow_on_a_retry():

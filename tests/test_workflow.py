@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import subprocess
 
+import pytest
 from support import MODEL, Project, photo, photos
 
 
@@ -108,3 +110,10 @@ def test_results_record_their_revision_versions_and_device(project):
     assert (about["format"], about["revision"]) == (1, "one")
     assert about["made_with"][0]["device"].startswith("cpu") and "circles" in about["made_with"][0]["packages"]
     assert project.set(models=[MODEL | {"revision": "two"}]).run()["answer"] == 6
+
+
+@pytest.mark.parametrize("flag", ["--summary", "--dag"])
+def test_snakemake_s_commands_that_run_no_job(project, flag):
+    command = [word for word in project.command(flag) if word not in ("--cores", "4")]
+    done = subprocess.run(command, env=project.environment, capture_output=True, text=True)
+    assert done.returncode == 0 and "predictions" in done.stdout, done.stderr

@@ -195,7 +195,8 @@ class Dag:
                 self.workflow.register_resource("gpu", self.local_slots)
             # With a rate limit, Snakemake plans again each second, once more for every job that has ended.
             # While jobs wait for the model's slot, that takes a core away from the model.
-            self.workflow.scheduling_settings.max_jobs_per_timespan = None
+            if scheduling := self.workflow.scheduling_settings:  # commands such as --summary have none
+                scheduling.max_jobs_per_timespan = None
 
     @cached_property
     def local_slots(self) -> int:

@@ -24,6 +24,7 @@ use rule table as listing with:
         "results/{table}.csv",
     wildcard_constraints:
         table=dag.pattern(lambda layout: not targets.is_table(layout)) + "|comparison",
+    localrule: True  # it is not inherited
 
 
 rule figure:

@@ -43,12 +43,12 @@ def _rough_scores(terms: Sequence[Term]) -> Iterator[np.ndarray]:
             raise CirclesError(f"Vectors of {queries.shape[1]} and {pool.shape[1]} dimensions can't be compared.")
     (queries, pool), *others = terms
     size = max(1, min(BLOCK_SCORES // len(pool), len(queries)))
-    space = np.empty((size, len(pool)), np.float32)
+    space = np.empty((min(2, len(terms)), size, len(pool)), np.float32)  # reused: fresh pages are slow
     for start in range(0, len(queries), size):
         block = queries[start : start + size]
-        scores = np.matmul(block, pool.T, out=space[: len(block)])
+        scores = np.matmul(block, pool.T, out=space[0, : len(block)])
         for other_queries, other_pool in others:
-            scores += other_queries[start : start + size] @ other_pool.T
+            scores += np.matmul(other_queries[start : start + size], other_pool.T, out=space[1, : len(block)])
         yield from scores
 
 
