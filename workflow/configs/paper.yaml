@@ -27,7 +27,7 @@ votes: 1
 repeat: 0
 example_images: true
 shuffle_labels: false
-diversity: 0.3
+diversity: 0.5
 contrast_classes: 4
 cascade_share: 0.15
 cascade_method: rices

@@ -43,7 +43,7 @@ class Settings(Strict):
     repeat: Whole = 0
     example_images: bool = True
     shuffle_labels: bool = False
-    diversity: Annotated[float, Field(ge=0, le=1)] = 0.3
+    diversity: Annotated[float, Field(ge=0, le=1)] = 0.5
     contrast_classes: Annotated[int, Field(ge=2)] = 4
     cascade_share: Fraction = 0.15
     cascade_method: str = "rices"

@@ -51,7 +51,7 @@ def select(
     duplicates: Literal["drop", "keep"] = "drop",
     similarity: str = "image",
     question_similarity: bool = True,
-    diversity: float = 0.3,
+    diversity: float = 0.5,
     seed: int = 0,
     keys: Sequence[str] | None = None,
 ) -> list[list[Example]]:
