@@ -22,13 +22,10 @@ PROFILE = [
 
 
 def jobs(*fields, states="all"):
-    listed = subprocess.run(
-        ["squeue", "--noheader", f"--states={states}", f"--Format={','.join(f'{field}:200' for field in fields)}"],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    return [line.split() for line in listed.stdout.splitlines()]
+    """This test's own jobs, and nobody else's."""
+    columns = ",".join(f"{field}:300" for field in ("WorkDir", *fields))
+    listed = subprocess.check_output(["squeue", "--noheader", f"--states={states}", f"--Format={columns}"], text=True)
+    return [row[1:] for row in map(str.split, listed.splitlines()) if Path(row[0]).is_relative_to(Path.cwd())]
 
 
 def test_the_cluster_gives_the_local_files_and_only_model_jobs_ask_for_gpus(tmp_path):
