@@ -1,0 +1,110 @@
+"""Times a cold Table 1, and one further cell, against a baseline that works like the authors' release."""
+
+import argparse
+import csv
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from circles.config.settings import PAPER_METHODS
+from circles.datasets import cub
+from circles.store.files import read_jsonl
+
+HERE = Path(__file__).resolve().parent
+ARITHMETIC = ("vision_seconds", "language_seconds", "encoder_seconds")
+COUNTS = ("image_encodings", "new_images", "model_calls", "prompt_tokens", "tokens_computed", "near_ties")
+CONTESTS = {  # our target, and the baseline's cells as a method and the share of the pool removed
+    "Cold Table 1": ("results/table1.long.csv", [(method, 0) for method in PAPER_METHODS]),
+    "A further cell": ("results/figure4.csv", [("circles", 0.25)]),
+}
+
+
+def write_sample(root, file, classes, per_class):
+    """As many queries as pool images, in the data set's own order."""
+    dataset = cub.read(root)
+    rows = [("image", "label", "split")]
+    for split, items in (("train", dataset.pool), ("test", dataset.queries)):
+        for label in dataset.classes[:classes]:
+            rows += [(root / item.image, label, split) for item in items if item.answer == label][:per_class]
+    with file.open("w", newline="") as table:
+        csv.writer(table).writerows(rows)
+
+
+class Side:
+    """One contestant: it runs commands, and adds up their time and what the meter counted."""
+
+    def __init__(self, folder):
+        self.folder, self.seen = folder, set()
+        folder.mkdir()
+
+    def run(self, commands):
+        log = self.folder / "meter.jsonl"
+        log.write_text("")
+        environment = os.environ | {"METER": str(log), "PYTHONPATH": str(HERE / "metered")}
+        started = time.perf_counter()
+        for command in commands:
+            done = subprocess.run(
+                [sys.executable, *map(str, command)], cwd=self.folder, env=environment, capture_output=True, text=True
+            )
+            if done.returncode:
+                sys.exit(done.stderr)
+        totals, before = Counter(seconds=time.perf_counter() - started), len(self.seen)
+        for event in read_jsonl(log):
+            if "image" in event:
+                self.seen.add(event.pop("image"))
+            totals.update(event)
+        totals["new_images"] = len(self.seen) - before
+        return totals
+
+
+def equal_answers(ours, table, baseline, removed):
+    with (ours / table).open(newline="") as rows:
+        files = {row["method"]: ours / row["predictions"] for row in csv.DictReader(rows)}
+    theirs = {method: json.loads((baseline / f"{method}-{removed}.json").read_text()) for method in files}
+    return [
+        record["prediction"] == theirs[method][record["id"]]
+        for method, file in files.items()
+        for record in read_jsonl(file)
+    ]
+
+
+def report(title, fast, slow, equal):
+    print(f"\n{title:28}{'baseline':>10}{'circles':>10}")
+    for key in ("seconds", *ARITHMETIC, "start_up_seconds", "processes_with_a_model", *COUNTS):
+        print(f"{key.replace('_', ' '):28}{slow[key]:10,.0f}{fast[key]:10,.0f}")
+    floor = sum(fast[key] for key in ARITHMETIC)
+    print(f"{slow['seconds'] / fast['seconds']:.2f} times as fast.")
+    print(f"{fast['seconds'] / floor:.2f} times its floor of {floor:.0f} s.")
+    print(f"{sum(equal)} of {len(equal)} answers are equal.", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path, help="the folder that holds CUB_200_2011")
+    parser.add_argument("--classes", type=int, default=4)
+    parser.add_argument("--per-class", type=int, default=8, help="pool images, and as many queries")
+    parser.add_argument("--dtype", default="float32")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder, config = Path(name), Path(name, "config.json")
+        write_sample(arguments.root.resolve(), folder / "birds.csv", arguments.classes, arguments.per_class)
+        settings = {
+            "datasets": [{"path": "birds.csv", "question": cub.QUESTION}],
+            "models": [{"name": "smolvlm-256m", "dtype": arguments.dtype}],
+            "experiments": {"scarcity": {"removed": [0.25], "methods": ["circles"]}},
+        }
+        config.write_text(json.dumps(settings))
+        ours, baseline = Side(folder / "circles"), Side(folder / "baseline")
+        for title, (target, cells) in CONTESTS.items():
+            fast = ours.run([["-m", "circles", "run", target, "--configfile", config, "--cores", 8]])
+            slow = baseline.run([HERE / "baseline.py", config, *cell] for cell in cells)
+            report(title, fast, slow, equal_answers(ours.folder, target, baseline.folder, cells[0][1]))
+
+
+if __name__ == "__main__":
+    main()
