@@ -12,7 +12,7 @@ include: "workflow/rules/common.smk"
 report: "workflow/report.rst"
 
 
-if not dag.runtime["stored_only"]:
+if not dag.run["stored_only"]:
 
     include: "workflow/rules/inputs.smk"
     include: "workflow/rules/embeddings.smk"

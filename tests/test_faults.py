@@ -97,6 +97,17 @@ def test_sigterm_to_a_job_loses_only_the_request_in_flight(tmp_path, undisturbed
     assert sum(kind in REQUESTS for kind, _ in project.calls()) <= 18 + 1
 
 
+def test_another_command_in_the_folder_changes_no_waiting_job(tmp_path, undisturbed):
+    project = Project(tmp_path, **SETTINGS)
+    workflow = started(project)
+    wait_for(project.calls)
+    workflow.suspend()
+    project.run("--dry-run", "--rerun-incomplete", "--config", "cache_dir=elsewhere")
+    workflow.resume()
+    assert workflow.wait(240) == 0
+    assert outcome(project) == undisturbed and not list(tmp_path.glob("elsewhere/v1/replies"))
+
+
 def test_truncated_cache_files(tmp_path, undisturbed):
     project = Project(tmp_path, **SETTINGS)
     project.run()

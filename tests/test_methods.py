@@ -9,6 +9,8 @@ from support import Project, photos, read_jsonl
 from circles import CirclesError
 from circles.config.settings import METHODS
 from circles.datasets.items import Dataset, Item, labelled
+from circles.reporting.findings import findings
+from circles.reporting.frames import Result
 from circles.selection import probe
 from circles.steps.baselines import predict
 
@@ -76,6 +78,35 @@ def test_baselines_need_no_vlm_and_say_where_they_do_not_apply(tmp_path):
     knn, linear = project.rows("table1")
     assert float(knn["drawn-birds-vqa_em"]) > 40 and (linear["drawn-birds-vqa_em"], linear["average_em"]) == ("", "")
     assert "closed set of classes" in linear["note"]
+
+
+def test_no_model_job_is_started_for_a_method_that_can_not_apply(tmp_path):
+    project = Project(tmp_path, datasets=["drawn-birds-vqa"], methods=["contrast", "cascade"], limit=2)
+    project.run()
+    assert "rule predictions" not in project.output
+    assert ["closed set of classes" in row["note"] for row in project.rows("table1")] == [True, True]
+
+
+@pytest.mark.parametrize("method", ["majority", "clip-zero-shot", "knn", "linear-probe", "cascade"])
+def test_an_answer_is_one_of_the_choices(answerer, method):
+    photos(Path("photos"))
+    asked = answerer(method=method)
+    assert [asked.ask("photos/test/red/6.png", choices=[only]).text for only in ("green", "blue")] == ["green", "blue"]
+
+
+def test_findings_name_the_cheapest_method_and_what_a_control_does():
+    def result(method, right, tokens):
+        run = {"ids": list(range(100)), "per_query": {"acc": [1] * right + [0] * (100 - right)}, "tokens": [tokens]}
+        return Result("birds", "vlm", method, {}, "classification", [run], "")
+
+    rices, poor = result("rices", 60, 1000), result("none", 20, 100)
+    cheapest, control = findings([rices, poor, result("rices+no-images", 59, 200)])
+    assert "not clearly worse than the best is vlm rices+no-images (59.0%" in cheapest
+    assert "costs nothing" in control and "saves 80% of the tokens" in control
+    assert "costs accuracy" in findings([rices, result("rices+shuffled-labels", 30, 1000)])[1]
+    assert "raises accuracy" in findings([rices, result("rices+no-images", 90, 200)])[1]
+    assert "every cheaper method is clearly worse" in findings([rices, poor])[0]
+    assert "no method is cheaper" in findings([rices, result("circles", 20, 2000)])[0]
 
 
 def test_baselines_on_worked_vectors():

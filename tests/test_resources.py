@@ -61,6 +61,15 @@ def test_requests_follow_from_the_model_and_shard_and_grow_on_a_retry():
     )
 
 
+def test_a_limit_does_not_shorten_the_time_for_embedding_the_pool():
+    whole, few = (
+        plan_experiments(load([], {"datasets": ["vizwiz"], "methods": ["rices"], "limit": limit}))["table1"].rows[0]
+        for limit in (None, 10)
+    )
+    jobs = [row.cells[0].predictions.inputs["retrieval"].inputs["embeddings"] for row in (whole, few)]
+    assert resources.minutes(jobs[0], 1, 1) == resources.minutes(jobs[1], 1, 1)
+
+
 def test_shards_of_two_revisions_are_never_joined():
     predictions = plan_experiments(load())["table1"].rows[0].cells[0].predictions
     files = {predictions.inputs["model"].output: "new", predictions.shard(1, 2): "new", predictions.shard(2, 2): "old"}

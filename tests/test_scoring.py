@@ -107,6 +107,18 @@ def test_diagnostics_of_a_worked_example():
     }
 
 
+@pytest.mark.parametrize(("attribute", "differs"), [("the bill shape", [1]), ("shape", [0]), ("beak shape", None)])
+def test_a_bill_s_shape_is_not_the_body_s(attribute, differs):
+    example, query = (labelled(bill, "", "", "a", (f"bill shape: {bill}", "shape: duck-like")) for bill in "xy")
+    record = {
+        "prediction": "a",
+        "examples": [{"id": "x", "source": "counterfactual", "attribute": 0}],
+        "captions": [{"attribute": attribute, "caption": "c"}],
+    }
+    found = diagnose(Dataset(Path(), "classification", [example], [query]), [record])
+    assert found.get("examples_differ_in_attribute") == differs
+
+
 @pytest.mark.parametrize(("name", "root"), [("cub", "cub"), ("okvqa", None), ("vizwiz", "vizwiz-full-metadata")])
 def test_every_reference_case_and_total(assets, cli, name, root):
     reference = json.loads((assets / "reference/scoring.json").read_text())[name]

@@ -90,6 +90,17 @@ def test_replies_are_constrained_in_whichever_way_the_server_can(kind, caplog):
     )
 
 
+@pytest.mark.parametrize("replies", [["", "cat", "dog"], ["cat", "ca", "dog"]])
+def test_one_odd_reply_does_not_end_the_constraint(replies):
+    waiting = iter(replies)
+
+    def respond(path, headers, body):
+        return completion(next(waiting) if b"structured_outputs" in body else "free")
+
+    requests = [Request((str(number),), 8, ("cat", "dog")) for number in range(3)]
+    assert [reply.text for reply in ask(respond, *requests, concurrency=1)] == replies
+
+
 def test_the_key_reaches_the_server_and_nothing_else(monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     with pytest.raises(CirclesError, match="set the environment variable MY_KEY"):

@@ -17,6 +17,7 @@ from circles.errors import CirclesError
 from circles.images import Picture, checked_digest, lossless, read_bytes
 from circles.models.messages import as_messages, data_url_part
 from circles.plan.experiments import cell
+from circles.records import tokens_spent
 from circles.stages import vlm
 from circles.stages.memory import MemoryJob
 
@@ -115,7 +116,7 @@ class Answerer:
             attributes=[caption["attribute"] for caption in written] or record.get("attributes", []),
             captions=[caption["caption"] for caption in written],
             examples=examples,
-            tokens=record["prompt_tokens"] + record["completion_tokens"] + record.get("selection_tokens", 0),
+            tokens=tokens_spent(record),
         )
 
     def messages(

@@ -19,7 +19,7 @@ from circles.datasets import sources
 from circles.errors import CirclesError, describe_os_error
 from circles.hashing import digest
 from circles.plan import resources, targets
-from circles.plan.artifacts import RESULTS, Artifact
+from circles.plan.artifacts import RESULTS, Artifact, run_settings, start_run
 from circles.plan.comparison import plan_comparison
 from circles.plan.experiments import Experiment, plan_experiments, plan_report
 from circles.store.files import mark_as_own, read_json, versioned, write_if_changed
@@ -40,7 +40,7 @@ class Dag:
         try:
             if workflow.is_main_process:
                 self._plan()
-            self.runtime = read_json(RESULTS / "runtime.json")
+            self.run = run_settings()
         except (CirclesError, OSError) as error:
             print(
                 f"Error: {describe_os_error(error) if isinstance(error, OSError) else error}",
@@ -66,13 +66,9 @@ class Dag:
         if not self.pointer("comparison").exists():
             write_if_changed(self.pointer("comparison"), "")
         entries = [artifact.runtime["entry"] for artifact in self.artifacts.values() if artifact.stage == "sources"]
-        runtime = config.model_dump(mode="json", include={"cache_dir", "data_dir", "style", "stored_only"})
-        write_if_changed(
-            RESULTS / "runtime.json",
-            versioned(
-                runtime | {"mirrors": {entry["preset"]: entry["mirror"] for entry in entries if entry["mirror"]}}
-            ),
-        )
+        mirrors = {entry["preset"]: entry["mirror"] for entry in entries if entry["mirror"]}
+        run = config.model_dump(mode="json", include={"cache_dir", "data_dir", "style", "stored_only"})
+        start_run(run | {"mirrors": mirrors})
         if not config.stored_only:
             for artifact in self.artifacts.values():
                 self._refresh_fingerprint(artifact)
@@ -117,6 +113,8 @@ class Dag:
 
     def shards(self, wildcards: Wildcards) -> list[str]:
         artifact = self.artifact(wildcards.stage, wildcards.name)
+        if not resources.asks_its_model(artifact):  # the merge job makes it, and no cluster job waits for a GPU
+            return self.inputs(wildcards.stage)(wildcards)
         # A finished artifact keeps its count, so that changing `shards` reruns nothing.
         parts = (
             artifact.about()["shards"]
@@ -176,7 +174,7 @@ class Dag:
 
     @cached_property
     def style_hash(self) -> str:
-        files = [Path(__file__).parent / "reporting/circles.mplstyle", *filter(None, [self.runtime["style"]])]
+        files = [Path(__file__).parent / "reporting/circles.mplstyle", *filter(None, [self.run["style"]])]
         return digest([Path(file).read_bytes().hex() for file in files])
 
     def _named(self, target: str) -> list[str]:

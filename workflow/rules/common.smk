@@ -7,6 +7,7 @@ from snakemake.settings.types import DeploymentMethod
 import circles
 from circles.dag import Dag
 from circles.plan import targets
+from circles.plan.artifacts import RUN_VARIABLE
 from circles.plan.code import MODEL_STAGES_VERSION, code_hash
 
 dag = Dag(workflow)
@@ -23,6 +24,10 @@ JOB = shlex.join(
 
 # A shell function, not a rule parameter, so that moving the clone or its environment reruns nothing.
 shell.prefix('set -euo pipefail; circles-job() {{ exec {JOB} "$@"; }}; ')
+
+
+envvars:
+    RUN_VARIABLE,
 
 
 wildcard_constraints:

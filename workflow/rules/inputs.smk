@@ -1,6 +1,6 @@
 rule fetch_data:
     output:
-        str(Path(dag.runtime["data_dir"], "{preset,[a-z-]+}/.complete")),
+        str(Path(dag.run["data_dir"], "{preset,[a-z0-9-]+}/.complete")),
     log:
         "results/logs/fetch/{preset}.log",
     localrule: True

@@ -86,7 +86,7 @@ def _is_current(artifact: Artifact, config: Config) -> bool:
 def _calls(artifacts: list[Artifact]) -> list[list[str]]:
     calls: Counter[tuple[str, str, str]] = Counter()
     for artifact in artifacts:
-        if model := artifact.inputs.get("model"):
+        if (model := artifact.inputs.get("model")) and resources.asks_its_model(artifact):
             items, dataset = artifact.inputs["items"], artifact.source.settings["name"]
             queries = items.about()["dataset"]["queries"] if items.output.exists() else resources.queries(artifact)
             unit = "" if queries else f"per query of {dataset}"

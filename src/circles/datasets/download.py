@@ -127,7 +127,7 @@ def _unpack(file: Path, folder: Path) -> None:
                 raise ValueError(f"{outside[0]!r} would land outside the folder")
             for name in track(names, len(names), f"Unpacking {file.name}"):
                 archive.extract(name, folder)
-    elif file.suffix == ".tgz":
+    elif file.name.endswith((".tgz", ".tar", ".tar.gz")):
         with tarfile.open(file) as tar:
             tar.extractall(folder, filter="data")
     else:

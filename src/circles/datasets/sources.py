@@ -15,7 +15,11 @@ AS_FETCHED = "as fetched"
 
 def place_of(entry: DatasetEntry, data_dir: Path) -> Path:
     # Both drawn sets use the same pictures.
-    return entry.path or entry.root or data_dir / str(entry.preset).removesuffix("-vqa")
+    return (
+        entry.path
+        or entry.root
+        or data_dir / ("drawn-birds" if entry.preset == "drawn-birds-vqa" else str(entry.preset))
+    )
 
 
 def is_fetched(entry: DatasetEntry) -> bool:

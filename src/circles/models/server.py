@@ -45,6 +45,7 @@ class ServerBackend:
         if wanted and not (self.key and self.key.isascii() and self.key.isprintable()):
             raise CirclesError(f"{entry.name} needs a key: set the environment variable {variable}.")
         self.constraints: list[str] = list(CONSTRAINTS) if entry.constraints == "auto" else [entry.constraints]
+        self.proven: set[str] = set()
         self.image_part = lru_cache(maxsize=256)(self._image_part)
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply | Refusal]]:
@@ -80,6 +81,9 @@ class ServerBackend:
         for constraint in trials:
             outcome = self._constrained(request, constraint)
             if isinstance(outcome, Reply) and outcome.text.strip() in request.choices:
+                self.proven.add(constraint)
+            # One filtered or cut-off reply does not show that the server ignores the constraint.
+            if constraint in self.proven or (isinstance(outcome, Reply) and not outcome.text.strip()):
                 return outcome
             if isinstance(outcome, Refusal) and not any(
                 word in outcome.reason for word in ("structured_outputs", "response_format", "json_schema")

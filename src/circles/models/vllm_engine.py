@@ -73,7 +73,7 @@ class VllmBackend:
 
     def _step(self, running: dict[str, int], requests: Sequence[Request]) -> Iterator[tuple[int, Reply | Refusal]]:
         for result in self.llm.llm_engine.step():
-            if result.finished:
+            if result.finished and result.request_id in running:  # an interrupted call may have left others
                 position, output = running.pop(result.request_id), result.outputs[0]
                 prompt_tokens, cut_off = len(result.prompt_token_ids), output.finish_reason == "length"
                 context = self.llm.llm_engine.model_config.max_model_len

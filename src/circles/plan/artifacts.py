@@ -1,5 +1,6 @@
 """An artifact is a folder named by the hash of its own and its ancestors' settings."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -28,7 +29,18 @@ OUTPUTS = {
     "thumbnails": "thumbnails.json",
     "experiments": "spec.json",
 }
+RUN_VARIABLE = "CIRCLES_RUN"  # names the file with this run's own settings, so that another command can't change them
 NO_MODEL = "no-vlm"  # stands for the model in the rows of baselines
+
+
+def start_run(settings: dict[str, Any]) -> None:
+    """Hand the settings that belong to no artifact, such as `cache_dir`, to every job that this process starts."""
+    os.environ[RUN_VARIABLE] = name = digest(settings)[:12]
+    write_if_changed(RESULTS / "runs" / f"{name}.json", versioned(settings))
+
+
+def run_settings() -> dict[str, Any]:
+    return read_json(RESULTS / "runs" / f"{os.environ[RUN_VARIABLE]}.json")
 
 
 @dataclass(eq=False)

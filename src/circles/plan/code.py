@@ -11,9 +11,15 @@ MODEL_STAGES_VERSION = 1
 
 PACKAGE = Path(__file__).parents[1]
 SOURCES = {
-    "retrieval": ("selection/[msv]*.py", "steps/examples.py", "stages/retrieval.py", "datasets/splits.py"),
-    "baselines": ("selection/[psv]*.py", "steps/baselines.py", "stages/baselines.py", "datasets/splits.py"),
-    "metrics": ("scoring/*.py", "stages/metrics.py"),
+    "retrieval": ("selection/*.py", "steps/examples.py", "stages/retrieval.py", "datasets/splits.py"),
+    "baselines": (
+        "selection/*.py",
+        "steps/baselines.py",
+        "steps/examples.py",
+        "stages/baselines.py",
+        "datasets/splits.py",
+    ),
+    "metrics": ("scoring/*.py", "stages/metrics.py", "records.py"),
     "thumbnails": ("stages/thumbnails.py",),
     "publish": (
         "reporting/*.py",

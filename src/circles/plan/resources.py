@@ -16,6 +16,13 @@ def queries(artifact: Artifact) -> int | None:
     return min(filter(None, (entry["queries"], limit)), default=None)
 
 
+def asks_its_model(artifact: Artifact) -> bool:
+    """Not the oracle's attributes, nor a method that needs the probe on data that is known to have no classes."""
+    needs_classes = any("probe" in ancestor.inputs for ancestor in artifact.lineage())
+    ruled_out = needs_classes and artifact.source.runtime["entry"]["task"] not in (None, "classification")
+    return bool(artifact.weights) and not ruled_out
+
+
 def default_shards(artifact: Artifact) -> int:
     return math.ceil((queries(artifact) or 1) / QUERIES_PER_SHARD)
 
@@ -48,4 +55,6 @@ def minutes(artifact: Artifact, parts: int, attempt: int) -> int:
     seconds = (
         images * max(entry["billions"], 0.5) * SECONDS_PER_IMAGE_AND_BILLION * (1 if entry["gpus"] else CPU_SLOWDOWN)
     )
-    return math.ceil(20 + (queries(artifact) or UNKNOWN_QUERIES) / parts * seconds / 60) * attempt
+    # The whole pool is embedded, whatever the `limit`.
+    count = artifact.source.runtime["entry"]["queries"] if settings.get("of") == "items" else queries(artifact)
+    return math.ceil(20 + (count or UNKNOWN_QUERIES) / parts * seconds / 60) * attempt

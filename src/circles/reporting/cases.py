@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
+from circles.records import Record
 from circles.reporting import sheet
 from circles.scoring import normalise
 
-Record = dict[str, Any]
 COLUMNS = [
     "case",
     "dataset",

@@ -3,7 +3,7 @@
 from circles.reporting.frames import Result, describe
 from circles.scoring import statistics
 
-CONTROLS = {"+no-images": "Leaving the examples' images out", "+shuffled-labels": "Shuffling the examples' labels"}
+CHANGES = {"+no-images": "Leaving the examples' images out", "+shuffled-labels": "Shuffling the examples' labels"}
 
 
 def findings(results: list[Result]) -> list[str]:
@@ -25,10 +25,12 @@ def _cheapest(group: list[Result]) -> str:
     best = max(group, key=lambda result: (result.scores.mean(), -result.tokens.mean()))
     others = [result for result in group if result is not best]
     p_values = statistics.holm([_gap(result, best)[1] for result in others]) if others else []
-    close = [best, *(result for result, p in zip(others, p_values, strict=True) if p >= 0.05)]
+    close = [best, *(result for result, p in zip(others, p_values, strict=True) if p >= statistics.ALPHA)]
     cheapest = min(close, key=lambda result: (result.tokens.mean(), -result.scores.mean()))
     if cheapest is best:
-        return f"On {best.dataset}, {_summary(best)} is the best, and every cheaper method is clearly worse."
+        cheaper = any(result.tokens.mean() < best.tokens.mean() for result in others)
+        verdict = "every cheaper method is clearly worse" if cheaper else "no method is cheaper"
+        return f"On {best.dataset}, {_summary(best)} is the best, and {verdict}."
     gap, _ = _gap(cheapest, best)
     return (
         f"On {best.dataset}, the cheapest method that is not clearly worse than the best is {_summary(cheapest)}. "
@@ -41,14 +43,13 @@ def _controls(group: list[Result]) -> list[str]:
     by_name = {(result.model, result.method): result for result in group}
     sentences = []
     for result in group:
-        for suffix, change in CONTROLS.items():
+        for suffix, change in CHANGES.items():
             if result.method.endswith(suffix) and (
                 plain := by_name.get((result.model, result.method.removesuffix(suffix)))
             ):
                 gap, p = _gap(result, plain)
-                verdict = (
-                    "costs accuracy" if gap.value < 0 and p < 0.05 else "costs nothing that these queries can show"
-                )
+                clear = "costs accuracy" if gap.value < 0 else "raises accuracy"
+                verdict = clear if p < statistics.ALPHA else "costs nothing that these queries can show"
                 saved = (
                     f", and saves {1 - result.tokens.mean() / plain.tokens.mean():.0%} of the tokens"
                     if suffix == "+no-images" and plain.tokens.mean()

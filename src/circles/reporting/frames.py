@@ -1,17 +1,16 @@
 """An experiment's results as data frames: one row per cell and metric, and the paired tests."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from circles.plan.artifacts import NO_MODEL
+from circles.records import Record
 from circles.scoring import statistics
 from circles.scoring.diagnostics import COUNTS
 from circles.scoring.statistics import Estimate
 
-Record = dict[str, Any]
 NAMES = ["dataset", "model", "method"]
 LONG_COLUMNS = [*NAMES, "metric", "value", "low", "high", "n", "predictions"]
 TEST_COLUMNS = ["against", "metric", "difference", "low", "high", "n", "p", "p_corrected"]
@@ -36,7 +35,7 @@ class Result:
 
     @property
     def main_metric(self) -> str:
-        return "em" if self.task == "open" else "acc"
+        return main_metric(self.task)
 
     @property
     def scores(self) -> pd.Series:
@@ -48,6 +47,10 @@ class Result:
     @property
     def tokens(self) -> np.ndarray:
         return np.mean([run["tokens"] for run in self.runs], axis=0)
+
+
+def main_metric(task: str) -> str:
+    return "em" if task == "open" else "acc"
 
 
 def varied_columns(results: list[Result]) -> list[str]:

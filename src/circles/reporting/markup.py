@@ -2,7 +2,7 @@
 
 import re
 
-from circles.reporting.tables import Cell, Table
+from circles.reporting.tables import Table, TableCell
 
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "_%&#${}"},
@@ -22,7 +22,7 @@ def markdown(table: Table) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\|*<\[$&~`]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
-    def shown(cell: Cell) -> str:
+    def shown(cell: TableCell) -> str:
         return (f"**{cell.text}**" if cell.best else escaped(cell.text)) + ("†" if cell.significant else "")
 
     grid = [list(map(escaped, table.header)), *([shown(cell) for cell in row] for row in table.rows)]
@@ -42,7 +42,7 @@ def latex(table: Table) -> str:
     def escaped(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in text)
 
-    def shown(cell: Cell) -> str:
+    def shown(cell: TableCell) -> str:
         return (rf"\textbf{{{cell.text}}}" if cell.best else escaped(cell.text)) + (
             r"$^\dagger$" if cell.significant else ""
         )

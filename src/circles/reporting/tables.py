@@ -7,13 +7,13 @@ import pandas as pd
 
 from circles.reporting import frames
 from circles.reporting.frames import Result
+from circles.scoring import statistics
 
-ALPHA = 0.05
 TEST_NOTE = "† Differs from {against} on the same queries (paired test, p below 0.05 after Holm's correction)."
 
 
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     text: str
     best: bool = False
     significant: bool = False
@@ -26,7 +26,7 @@ class Table:
     wide: pd.DataFrame
     keys: int  # how many columns name the row
     header: list[str]
-    rows: list[list[Cell]]
+    rows: list[list[TableCell]]
     notes: list[str]
 
 
@@ -43,7 +43,7 @@ def build(
     found = {(tuple(row[key] for key in keys), row["dataset"], row["metric"]): row for row in long.to_dict("records")}
     differing = {
         (tuple(row[key] for key in keys), row["dataset"], row["metric"])
-        for row in tests[tests["p_corrected"] < ALPHA].to_dict("records")
+        for row in tests[tests["p_corrected"] < statistics.ALPHA].to_dict("records")
     }
     values = pd.DataFrame(
         [[found.get((name, *column), {}).get("value") for column in columns] for name in names], dtype=float
@@ -67,13 +67,13 @@ def build(
     rows = []
     for name, numbers, best in zip(names, values.to_numpy(), bests, strict=True):
         rivals = sum(other[0] == name[0] for other in names) > 1
-        cells = [Cell(str(part)) for part in name]
+        cells = [TableCell(str(part)) for part in name]
         for column, number, top in zip(columns, numbers, best, strict=True):
             row = found.get((name, *column))
             interval = f"{row['low']:.1f} to {row['high']:.1f}" if row and not np.isnan(number) else ""
             text = "n/a" if np.isnan(number) else f"{number:.0f}" if layout == "tokens" else f"{number:.2f}"
             cells.append(
-                Cell(
+                TableCell(
                     text,
                     rivals and abs(number - top) < 1e-9 and not column[1].endswith("_sd"),
                     (name, *column) in differing,
@@ -89,7 +89,7 @@ def build(
 
 
 def _metrics(task: str, layout: str) -> list[str]:
-    main = "em" if task == "open" else "acc"
+    main = frames.main_metric(task)
     return {"tokens": ["tokens"], "repeats": [main, f"{main}_sd"]}.get(
         layout, [main] if task == "choice" else [main, "f1"]
     )

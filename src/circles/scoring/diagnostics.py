@@ -68,5 +68,7 @@ def _of_captions(query: Item, record: dict[str, Any], pool: dict[str, Item]) -> 
 
 def _values(item: Item, attribute: str) -> set[str]:
     """The item's true values of the attribute that the phrase names."""
+    phrase = attribute.lower().replace("colour", "color").partition(":")[0].strip()
     pairs = (trait.partition(": ") for trait in item.traits)
-    return {value for name, _, value in pairs if name in attribute.lower().replace("colour", "color")}
+    # CUB's `shape` is the body's, so a name of one word must be the whole phrase.
+    return {value for name, _, value in pairs if name == phrase or (" " in name and name in phrase)}

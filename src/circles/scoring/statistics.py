@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special  # scipy.stats takes a second to import, in every metrics job
 
+ALPHA = 0.05
 Z = float(special.ndtri(0.975))
 
 

@@ -69,7 +69,7 @@ def select(
         seed, keys: a query's `random` examples depend on these alone. Its key is its position by default.
     """
     for kind, value, valid in (
-        ("method", method, ("none", *METHODS)),
+        ("method", method, ("none", *_BY_NAME)),
         ("value of duplicates", duplicates, ("drop", "keep")),
         ("similarity", similarity, SIMILARITIES),
     ):
@@ -84,7 +84,7 @@ def select(
         return [[] for _ in range(len(queries))]
     require_pool(shots, len(pool))
     seeds = [digest(seed, key) for key in keys or range(len(queries))] if method == "random" else []
-    return METHODS[method](
+    return _BY_NAME[method](
         _Search(
             pool,
             queries,
@@ -215,7 +215,7 @@ def contrast(
     return _similar(chosen)
 
 
-METHODS: dict[str, Callable[[_Search], Selection]] = {
+_BY_NAME: dict[str, Callable[[_Search], Selection]] = {
     "random": _random,
     "rices": _rices,
     "muier": _muier,

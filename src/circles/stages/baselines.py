@@ -1,7 +1,8 @@
 """The stage that predicts without a VLM."""
 
 from circles.datasets.items import Item
-from circles.stages.job import Job, Record
+from circles.records import Record
+from circles.stages.job import Job
 from circles.steps.baselines import predict
 
 

@@ -6,7 +6,7 @@ import warnings
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from circles.plan.artifacts import RESULTS, Artifact
+from circles.plan.artifacts import RESULTS, Artifact, run_settings
 from circles.plan.targets import plot_data
 from circles.reporting import cases, plots, sheet
 from circles.reporting.spreadsheet import read_csv
@@ -17,7 +17,7 @@ NO_CASE = {"win": "No query was answered wrongly by RICES and rightly by CIRCLES
 
 
 def figure(experiment: Artifact) -> None:
-    own_style = read_json(RESULTS / "runtime.json")["style"]
+    own_style = run_settings()["style"]
     name = experiment.settings["name"]
     with matplotlib.style.context([sheet.STYLE, *filter(None, [own_style])]):
         drawn = _draw(experiment)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from circles.config.entries import DatasetEntry
 from circles.errors import CirclesError
-from circles.stages.job import Job, Record
+from circles.records import Record
+from circles.stages.job import Job
 from circles.stages.stored import dataset_facts, item_records
 
 log = logging.getLogger("circles")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from circles.datasets.items import Dataset
 from circles.plan.artifacts import Artifact
+from circles.records import Record
 
 if TYPE_CHECKING:
     from circles.encoders.cached import Encoder
     from circles.models.cached import Model
 
 T = TypeVar("T")
-Record = dict[str, Any]
 
 
 class Job(ABC):

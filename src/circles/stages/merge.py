@@ -1,7 +1,8 @@
 """Joins a stage's shards, in the order of the queries."""
 
 from circles.errors import CirclesError
-from circles.stages.job import Job, Record
+from circles.records import Record
+from circles.stages.job import Job
 from circles.stages.stored import distinct
 from circles.store.files import read_jsonl
 

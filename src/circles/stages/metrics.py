@@ -1,9 +1,10 @@
 """The metrics stage."""
 
 from circles.errors import CirclesError
+from circles.records import Record, tokens_spent
 from circles.scoring.diagnostics import diagnose
 from circles.scoring.metrics import score
-from circles.stages.job import Job, Record
+from circles.stages.job import Job
 
 
 def metrics(job: Job) -> Record:
@@ -19,10 +20,7 @@ def metrics(job: Job) -> Record:
         "totals": {metric: estimate._asdict() for metric, estimate in scores.totals.items()},
         "ids": scores.ids,
         "per_query": scores.per_query,
-        "tokens": [
-            record["prompt_tokens"] + record["completion_tokens"] + record.get("selection_tokens", 0)
-            for record in records
-        ],
+        "tokens": list(map(tokens_spent, records)),
         "cut_off": sum(record.get("cut_off", False) for record in records),
         "diagnostics": diagnose(dataset, records),
     }

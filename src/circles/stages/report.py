@@ -9,12 +9,11 @@ import pandas as pd
 from circles.hashing import digest
 from circles.plan.artifacts import RESULTS, Artifact
 from circles.plan.targets import is_plotted, is_table
+from circles.records import Record
 from circles.reporting import frames, page, tables
 from circles.reporting.findings import findings
 from circles.stages.results import results_of, title_of
 from circles.store.files import read_json, write_text
-
-Record = dict[str, Any]
 
 
 def report(spec: Artifact) -> None:

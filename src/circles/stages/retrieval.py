@@ -1,6 +1,7 @@
 """The retrieval stage."""
 
-from circles.stages.job import Job, Record
+from circles.records import Record
+from circles.stages.job import Job
 from circles.steps import examples
 
 

@@ -13,11 +13,10 @@ from typing import Any
 
 from circles import hardware
 from circles.errors import CirclesError, NotApplicable, describe_os_error
-from circles.plan.artifacts import RESULTS, Artifact
+from circles.plan.artifacts import Artifact, run_settings
 from circles.plan.resources import gpus
 from circles.stages import stage_function
 from circles.stages.stored import StoredJob
-from circles.store.files import read_json
 
 log = logging.getLogger("circles")
 PUBLISHERS = ("table", "figure", "report")
@@ -28,7 +27,7 @@ def main() -> None:
     parser.add_argument("action")
     parser.add_argument("subject")
     parser.add_argument("--shard", help="PART-of-PARTS")
-    parser.add_argument("--merge", type=int, help="join this many shards")
+    parser.add_argument("--merge", type=int, help="join this many shards; with 0, compute it whole")
     parser.add_argument("--log", type=Path, required=True)
     arguments = parser.parse_args()
     gc.set_threshold(200_000)  # collecting while torch and transformers are imported costs a second or more
@@ -65,16 +64,16 @@ def _start_log(file: Path) -> None:
 def _run(arguments: argparse.Namespace) -> None:
     action, subject = arguments.action, arguments.subject
     log.debug("Started: %s %s", action, subject)
-    runtime = read_json(RESULTS / "runtime.json")
+    run = run_settings()
     if action == "fetch":
         from circles.datasets import sources
 
-        sources.fetch(Path(runtime["data_dir"], subject), runtime["mirrors"].get(subject))
+        sources.fetch(Path(run["data_dir"], subject), run["mirrors"].get(subject))
     elif action in PUBLISHERS:
         stage_function(action)(Artifact.load("experiments", subject))
     else:
         part, parts = map(int, arguments.shard.split("-of-")) if arguments.shard else (1, arguments.merge or 1)
-        job = StoredJob(Artifact.load(action, subject), Path(runtime["cache_dir"]), part, parts)
+        job = StoredJob(Artifact.load(action, subject), Path(run["cache_dir"]), part, parts)
         job.save(stage_function("merge")(job) if arguments.merge else _compute(job), as_shard=bool(arguments.shard))
     log.debug("Finished")
 

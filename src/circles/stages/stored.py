@@ -10,7 +10,8 @@ from circles import provenance
 from circles.datasets.items import Dataset, Item
 from circles.errors import CirclesError
 from circles.plan.artifacts import Artifact
-from circles.stages.job import Job, Record
+from circles.records import Record
+from circles.stages.job import Job
 from circles.store.files import FORMAT, atomic, read_json, read_jsonl, write_json, write_jsonl
 
 DATASET_FACTS = ("task", "classes", "layout", "paper_rules", "max_side", "apply_exif", "class_traits", "notes")

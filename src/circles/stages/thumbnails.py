@@ -6,7 +6,8 @@ import json
 from circles.datasets.items import Dataset, Item
 from circles.hashing import digest
 from circles.images import encode
-from circles.stages.job import Job, Record
+from circles.records import Record
+from circles.stages.job import Job
 from circles.store.files import read_jsonl
 
 

@@ -5,8 +5,9 @@ import logging
 from circles.datasets.items import Item
 from circles.models.interface import Request
 from circles.models.ordering import by_shared_images
+from circles.records import Record
 from circles.stages.baselines import prediction_record
-from circles.stages.job import Job, Record
+from circles.stages.job import Job
 from circles.steps import answers
 from circles.steps import attributes as attribute_steps
 from circles.steps import captions as caption_steps
@@ -52,7 +53,9 @@ def prompts(job: Job) -> list[tuple[Record, list[Request]]]:
 
 
 def predictions(job: Job) -> list[Record]:
-    task = job.artifact.name[:-13] + (f" ({job.part} of {job.parts})" if job.parts > 1 else "")
+    task = job.artifact.name.removesuffix(f"-{job.artifact.key}") + (
+        f" ({job.part} of {job.parts})" if job.parts > 1 else ""
+    )
     given = {record["id"]: record for record in answers.answer(job.model(), prompts(job), task)}
     if probe := job.records("probe"):
         given = {id: record | {"deferred": True} for id, record in given.items()}

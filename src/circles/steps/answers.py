@@ -10,10 +10,9 @@ from circles.hashing import digest, seed_from
 from circles.models.cached import Model
 from circles.models.interface import Request
 from circles.prompts.render import render
+from circles.records import Record
 from circles.scoring import normalise
 from circles.steps.interview import room_for
-
-Record = dict[str, Any]
 
 
 def prompts(

@@ -2,16 +2,14 @@
 
 from collections import Counter, defaultdict
 from functools import cache, partial
-from typing import Any
 
 from circles.datasets.items import Dataset, Item
 from circles.errors import NotApplicable
 from circles.models.cached import Model
 from circles.prompts import parsers
 from circles.prompts.sets import Templates
+from circles.records import Record
 from circles.steps.interview import Interview, vocabulary
-
-Record = dict[str, Any]
 
 
 def ask(dataset: Dataset, queries: list[Item], model: Model, templates: Templates, count: int) -> list[Record]:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from circles.datasets.items import Dataset, Item
-from circles.errors import NotApplicable
+from circles.errors import CirclesError, NotApplicable
+from circles.records import Record
 from circles.selection.search import top
 from circles.selection.vectors import Vectors
 from circles.steps.examples import remaining_pool, vectors_of
@@ -17,7 +18,6 @@ from circles.steps.examples import remaining_pool, vectors_of
 if TYPE_CHECKING:
     from circles.selection.probe import Probe
 
-Record = dict[str, Any]
 NEIGHBOUR_COUNTS = (1, 3, 5, 8, 16, 32)
 TUNING_ITEMS = 2000
 
@@ -42,7 +42,11 @@ def predict(
         return [{"prediction": _winner(counts, query)} for query in dataset.queries]
     pool_vectors, query_vectors = vectors_of(embeddings, rows)
     if labels is not None:
-        return [{"prediction": dataset.classes[best[0][0]]} for best in top([(query_vectors.image, labels)], 1)]
+        nearest = top([(query_vectors.image, labels)], len(labels))
+        return [
+            {"prediction": _first_allowed([dataset.classes[row] for row, _ in rows], query)}
+            for query, rows in zip(dataset.queries, nearest, strict=True)
+        ]
     if settings["method"] == "knn":
         return _neighbours_vote(dataset, pool, pool_vectors, query_vectors)
     _require_classes(dataset)
@@ -50,10 +54,18 @@ def predict(
     rankings, margins = probe.rank(query_vectors.image)
     # `sureness` is the share of the pool that cross-validation was less sure of.
     sureness = np.searchsorted(np.sort(probe.held_out_margins), margins) / len(pool)
-    return [
-        {"prediction": ranking[0], "ranking": ranking.tolist(), "sureness": float(sure), "shrinkage": probe.shrinkage}
-        for ranking, sure in zip(rankings, sureness, strict=True)
-    ]
+    records = []
+    for query, ranking, sure in zip(dataset.queries, rankings.tolist(), sureness.tolist(), strict=True):
+        answer = _first_allowed(ranking, query)
+        sure = sure if answer == ranking[0] else 0.0
+        records.append({"prediction": answer, "ranking": ranking, "sureness": sure, "shrinkage": probe.shrinkage})
+    return records
+
+
+def _first_allowed(ranking: Sequence[str], query: Item) -> str:
+    if allowed := [label for label in ranking if not query.options or label in query.options]:
+        return allowed[0]
+    raise CirclesError(f"{query.id}: none of the choices is a class of the pool. Correct them, or use a VLM method.")
 
 
 def _require_classes(dataset: Dataset) -> None:

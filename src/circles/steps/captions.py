@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
 
 from circles.datasets.items import Dataset, Item
 from circles.images import Picture
@@ -10,9 +9,9 @@ from circles.models.cached import Model
 from circles.prompts import parsers
 from circles.prompts.render import render
 from circles.prompts.sets import Templates
+from circles.records import Record
 from circles.steps.interview import Interview, vocabulary
 
-Record = dict[str, Any]
 Change = tuple[str, str]  # a query's id, and the attribute to change
 KEPT_ATTRIBUTES = 3  # how many others a composed caption mentions
 

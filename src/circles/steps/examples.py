@@ -11,10 +11,9 @@ from circles.datasets import splits
 from circles.datasets.items import Dataset, Item
 from circles.errors import CirclesError
 from circles.hashing import digest
+from circles.records import Record
 from circles.selection import methods
 from circles.selection.vectors import Example, Vectors
-
-Record = dict[str, Any]
 
 
 def remaining_pool(dataset: Dataset, settings: Mapping[str, Any]) -> list[int]:
