@@ -126,7 +126,7 @@ def frontier(long: pd.DataFrame) -> Figure:
     looks = dict(zip(scores["method"].unique(), _looks(), strict=False))
     figure = Figure()
     for axes, (dataset, model), panel in _panels(figure, scores, ["dataset", "model"]):
-        steps = panel.sort_values(["tokens", "value"])
+        steps = panel.sort_values(["tokens", "value"], ascending=[True, False])
         axes.plot(
             steps["tokens"],
             steps["value"].cummax(),
