@@ -4,6 +4,7 @@ Only Snakemake's main process reads the config. It writes the specs, and every j
 wildcard names, so editing the config while jobs wait changes none of them.
 """
 
+import gc
 import os
 import sys
 import time
@@ -37,6 +38,7 @@ class Dag:
         self.experiments: dict[str, Experiment] = {}
         self.lists: dict[str, Artifact] = {}  # each experiment's list of cells, and the report's
         self.started = time.time()
+        gc.set_threshold(200_000)  # planning makes many objects and little garbage
         try:
             if workflow.is_main_process:
                 self._plan()

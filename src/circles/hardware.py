@@ -9,11 +9,13 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from circles.errors import CirclesError
 
 
+@cache
 def real_cores() -> int:
     import psutil
 
