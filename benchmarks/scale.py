@@ -51,7 +51,8 @@ def command(*arguments):
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(Path("output").read_text()[-3000:])
-    return f"{time.perf_counter() - started:.1f} s, {usage.ru_maxrss / 1024:.0f} MB"
+    spent, busy = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    return f"{spent:.1f} s, {busy:.1f} s of CPU, {usage.ru_maxrss / 1024:.0f} MB"
 
 
 def write_images(folder, count):
