@@ -102,8 +102,10 @@ def test_another_command_in_the_folder_changes_no_waiting_job(tmp_path, undistur
     workflow = started(project)
     wait_for(project.calls)
     workflow.suspend()
-    project.run("--dry-run", "--rerun-incomplete", "--config", "cache_dir=elsewhere")
-    workflow.resume()
+    try:
+        project.run("--dry-run", "--rerun-incomplete", "--config", "cache_dir=elsewhere")
+    finally:
+        workflow.resume()
     assert workflow.wait(240) == 0
     assert outcome(project) == undisturbed and not list(tmp_path.glob("elsewhere/v1/replies"))
 

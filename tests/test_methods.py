@@ -95,9 +95,9 @@ def test_an_answer_is_one_of_the_choices(answerer, method):
 
 
 def test_findings_name_the_cheapest_method_and_what_a_control_does():
-    def result(method, right, tokens):
+    def result(method, right, tokens, model="vlm"):
         run = {"ids": list(range(100)), "per_query": {"acc": [1] * right + [0] * (100 - right)}, "tokens": [tokens]}
-        return Result("birds", "vlm", method, {}, "classification", [run], "")
+        return Result("birds", model, method, {}, "classification", [run], "")
 
     rices, poor = result("rices", 60, 1000), result("none", 20, 100)
     cheapest, control = findings([rices, poor, result("rices+no-images", 59, 200)])
@@ -106,6 +106,7 @@ def test_findings_name_the_cheapest_method_and_what_a_control_does():
     assert "costs accuracy" in findings([rices, result("rices+shuffled-labels", 30, 1000)])[1]
     assert "raises accuracy" in findings([rices, result("rices+no-images", 90, 200)])[1]
     assert "every cheaper method is clearly worse" in findings([rices, poor])[0]
+    assert "cascade" not in findings([result("cascade", 80, 0), result("linear-probe", 80, 0, "no-vlm")])[0]
     assert "no method is cheaper" in findings([rices, result("circles", 20, 2000)])[0]
 
 

@@ -1,5 +1,6 @@
 """Plain sentences about what the results allow one to say."""
 
+from circles.plan.artifacts import NO_MODEL
 from circles.reporting.frames import Result, describe
 from circles.scoring import statistics
 
@@ -22,11 +23,12 @@ def _summary(result: Result) -> str:
 
 
 def _cheapest(group: list[Result]) -> str:
-    best = max(group, key=lambda result: (result.scores.mean(), -result.tokens.mean()))
+    # A tie goes to a baseline, so that a cascade which never asked its VLM gets no credit for the probe's work.
+    best = max(group, key=lambda result: (result.scores.mean(), -result.tokens.mean(), result.model == NO_MODEL))
     others = [result for result in group if result is not best]
     p_values = statistics.holm([_gap(result, best)[1] for result in others]) if others else []
     close = [best, *(result for result, p in zip(others, p_values, strict=True) if p >= statistics.ALPHA)]
-    cheapest = min(close, key=lambda result: (result.tokens.mean(), -result.scores.mean()))
+    cheapest = min(close, key=lambda result: (result.tokens.mean(), -result.scores.mean(), result.model != NO_MODEL))
     if cheapest is best:
         cheaper = any(result.tokens.mean() < best.tokens.mean() for result in others)
         verdict = "every cheaper method is clearly worse" if cheaper else "no method is cheaper"

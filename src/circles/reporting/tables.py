@@ -83,6 +83,8 @@ def build(
         rows.append(cells)
     header = [*keys, *(f"{dataset} {metric.replace('_', ' ')}".strip() for dataset, metric in columns)]
     notes = _notes(results, long)
+    if long["model"].nunique() > 1:
+        notes.append("Bold: the best among the rows of one model.")
     if any(cell.significant for row in rows for cell in row):
         notes.append(TEST_NOTE.format(against="RICES" if "rices" in set(long["method"]) else "the model's first row"))
     return Table(title, wide, len(keys), header, rows, notes)
