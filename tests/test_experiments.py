@@ -140,6 +140,20 @@ def test_copied_results_give_everything_again_without_data_cache_or_model(demo, 
     assert not (copy.folder / "data").exists()
 
 
+def test_copied_results_are_scored_before_a_figure_of_cases_reads_them(demo, tmp_path):
+    copy = Project(tmp_path / "laptop", **demo.settings, stored_only=True)
+    shutil.copytree(demo.results, copy.results, ignore=shutil.ignore_patterns("metrics.json", "figure7.csv"))
+    copy.run("results/figure7.csv")
+    assert copy.table("figure7") == demo.table("figure7")
+
+
+def test_every_experiment_waits_for_each_cell_that_it_reads():
+    for experiment in plan_experiments(load([PAPER])).values():
+        spec = experiment.artifact()
+        read = {place for row in spec.settings["rows"] for place in row["metrics"]}
+        assert read <= {parent.place for parent in spec.inputs.values()}, experiment.name
+
+
 def test_an_experiment_that_does_not_fit_says_why(project):
     project.set(methods=["rices"]).run("results/table6.csv", "results/table2.csv")
     assert "annotated attributes" in project.rows("table6")[0]["note"]

@@ -48,7 +48,7 @@ class Experiment:
         """The list of its cells, from which its table is made."""
         inputs = {cell.metrics.place: cell.metrics for row in self.rows for cell in row.cells}
         if self.design.layout in ("win", "cases") and self.rows:
-            inputs = {"thumbnails": thumbnails(self.rows, {"showcase": True, "side": 192})[0]}
+            inputs |= {"thumbnails": thumbnails(self.rows, {"showcase": True, "side": 192})[0]}
         settings = {
             "name": self.name,
             "title": self.design.title,
