@@ -75,11 +75,11 @@ class Project:
         cores = [] if "--profile" in arguments else ["--cores", 4]
         return [str(word) for word in (sys.executable, "-m", "snakemake", *place, *cores, *arguments)]
 
-    def run(self, *arguments, succeeds=True):
+    def run(self, *arguments, succeeds=True, timeout=900):
         """Runs Snakemake, and returns the fakes' calls by kind. `output` then has what it printed."""
         before = len(self.calls())
         done = subprocess.run(
-            self.command(*arguments), env=self.environment, capture_output=True, text=True, timeout=3600
+            self.command(*arguments), env=self.environment, capture_output=True, text=True, timeout=timeout
         )
         self.output = done.stdout + done.stderr
         assert (done.returncode == 0) == succeeds, self.output[-5000:]

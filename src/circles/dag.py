@@ -4,14 +4,14 @@ Only Snakemake's main process reads the config. It writes the specs, and every j
 wildcard names, so editing the config while jobs wait changes none of them.
 """
 
-import gc
+import inspect
 import os
 import sys
 import time
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from circles import hardware, hub
 from circles.config.entries import DatasetEntry
@@ -27,7 +27,14 @@ from circles.store.files import mark_as_own, read_json, versioned, write_if_chan
 from circles.store.fingerprint import of_files
 
 Wildcards = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
 CLUSTER_THREADS = 4
+
+
+def _signed(function: Function) -> Function:
+    """Snakemake works out a function's signature again at every call, which is a tenth of a large dry run."""
+    vars(function)["__signature__"] = inspect.signature(function)
+    return function
 
 
 class Dag:
@@ -35,10 +42,11 @@ class Dag:
         self.workflow = workflow
         self.artifacts: dict[str, Artifact] = {}
         self.saved: set[str] = set()
+        self.shard_counts: dict[str, int | None] = {}  # decided once, because a rerun first deletes the output
         self.experiments: dict[str, Experiment] = {}
         self.lists: dict[str, Artifact] = {}  # each experiment's list of cells, and the report's
         self.started = time.time()
-        gc.set_threshold(200_000)  # planning makes many objects and little garbage
+        hardware.collect_garbage_rarely()
         try:
             if workflow.is_main_process:
                 self._plan()
@@ -101,6 +109,7 @@ class Dag:
     # Inputs
 
     def inputs(self, stage: str) -> Callable[[Wildcards], list[str]]:
+        @_signed
         def of(wildcards: Wildcards) -> list[str]:
             artifact = self.artifact(stage, wildcards.name)
             files = [parent.output for parent in artifact.inputs.values()]
@@ -115,16 +124,25 @@ class Dag:
 
     def shards(self, wildcards: Wildcards) -> list[str]:
         artifact = self.artifact(wildcards.stage, wildcards.name)
-        if not resources.asks_its_model(artifact):  # the merge job makes it, and no cluster job waits for a GPU
+        if not (parts := self._shard_count(artifact)):
             return self.inputs(wildcards.stage)(wildcards)
-        # A finished artifact keeps its count, so that changing `shards` reruns nothing.
-        parts = (
-            artifact.about()["shards"]
-            if artifact.output.exists() and (artifact.folder / "about.json").exists()
-            else None
-        )
-        parts = parts or self.config.shards or resources.default_shards(artifact)
         return [str(artifact.shard(part, parts)) for part in range(1, parts + 1)]
+
+    def merge_option(self, wildcards: Wildcards) -> str:
+        parts = self._shard_count(self.artifact(wildcards.stage, wildcards.name))
+        return f"--merge {parts}" if parts else ""
+
+    def _shard_count(self, artifact: Artifact) -> int | None:
+        """None if no model is asked: then the merge job computes it, and no cluster job waits for a GPU."""
+        if artifact.place not in self.shard_counts:
+            if not resources.asks_its_model(artifact):
+                count = None
+            elif artifact.output.exists() and (artifact.folder / "about.json").exists():
+                count = artifact.about()["shards"]  # so that changing `shards` reruns nothing
+            else:
+                count = self.config.shards or resources.default_shards(artifact)
+            self.shard_counts[artifact.place] = count
+        return self.shard_counts[artifact.place]
 
     def downloads(self, _: Wildcards) -> list[str]:
         found = [
@@ -203,6 +221,7 @@ class Dag:
         return max(1, len(hardware.gpu_ids()))
 
     def gpus(self, stage: str) -> Callable[[Wildcards], int]:
+        @_signed
         def of(wildcards: Wildcards) -> int:
             artifact = self.artifact(stage, wildcards.name)
             count = resources.gpus(artifact)
@@ -213,6 +232,7 @@ class Dag:
         return of
 
     def threads(self, stage: str) -> Callable[[Wildcards], int]:
+        @_signed
         def of(wildcards: Wildcards) -> int:
             if not self.is_local:
                 return CLUSTER_THREADS if self.artifact(stage, wildcards.name).weights else 1
@@ -223,14 +243,17 @@ class Dag:
         return of
 
     def memory(self, stage: str) -> Callable[[Wildcards, int], int]:
-        return lambda wildcards, attempt: resources.memory_mb(self.artifact(stage, wildcards.name), attempt)
+        return _signed(lambda wildcards, attempt: resources.memory_mb(self.artifact(stage, wildcards.name), attempt))
 
     def minutes(self, stage: str) -> Callable[[Wildcards, int], int]:
-        return lambda wildcards, attempt: resources.minutes(
-            self.artifact(stage, wildcards.name), int(wildcards.get("parts", 1)), attempt
-        )
+        @_signed
+        def of(wildcards: Wildcards, attempt: int) -> int:
+            return resources.minutes(self.artifact(stage, wildcards.name), int(wildcards.get("parts", 1)), attempt)
+
+        return of
 
     def environment(self, stage: str) -> Callable[[Wildcards], str]:
+        @_signed
         def of(wildcards: Wildcards) -> str:
             artifact = self.artifact(stage, wildcards.name)
             name = "vllm" if (artifact.weights or artifact).settings.get("backend") == "vllm" else "circles"

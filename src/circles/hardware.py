@@ -1,6 +1,7 @@
-"""Cores and GPUs, found without importing torch."""
+"""Cores, memory and GPUs, managed without importing torch."""
 
 import ctypes
+import gc
 import itertools
 import os
 import platform
@@ -29,6 +30,11 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
+def collect_garbage_rarely() -> None:
+    """Planning, and importing torch, make many objects and little garbage. Looking for it costs them seconds."""
+    gc.set_threshold(200_000)
 
 
 def gpu_ids() -> list[str]:

@@ -63,11 +63,11 @@ def test_a_cancelled_job_is_retried_and_an_edited_config_changes_nothing(tmp_pat
 
 def test_the_demo_with_the_real_models_offline(tmp_path):
     project = Project(tmp_path, datasets=[])
-    Path("settings.yaml").write_text("limit: 2\nshots: 2")
+    Path("settings.yaml").write_text("{}")
     project.environment = os.environ | {"HF_HUB_OFFLINE": "1"}
     project.run("fetch")
-    project.run("results/table1.csv", *PROFILE)
+    project.run("results/table1.csv", *PROFILE, timeout=3 * 3600)
     print(project.table())
     assert len(project.rows("table1")) == 6 and all(
-        record["prompt_tokens"] > 3 * 64 for record in project.predictions("circles")
+        record["prompt_tokens"] > 9 * 64 for record in project.predictions("circles")
     )

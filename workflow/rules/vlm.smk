@@ -70,6 +70,6 @@ rule merge:
         ENVIRONMENT
     params:
         version=MODEL_STAGES_VERSION,
-        parts=lambda _, input: sum(Path(file).name.startswith("shard-") for file in input),
+        merge=dag.merge_option,
     shell:
-        "circles-job {wildcards.stage} {wildcards.name} --merge {params.parts} --log {log}"
+        "circles-job {wildcards.stage} {wildcards.name} {params.merge} --log {log}"

@@ -11,15 +11,12 @@ from circles.store.fingerprint import of_files, stamp
 
 COMPLETE = ".complete"
 AS_FETCHED = "as fetched"
+SAME_PICTURES_AS = {"drawn-birds-vqa": "drawn-birds"}
 
 
 def place_of(entry: DatasetEntry, data_dir: Path) -> Path:
-    # Both drawn sets use the same pictures.
-    return (
-        entry.path
-        or entry.root
-        or data_dir / ("drawn-birds" if entry.preset == "drawn-birds-vqa" else str(entry.preset))
-    )
+    preset = str(entry.preset)
+    return entry.path or entry.root or data_dir / SAME_PICTURES_AS.get(preset, preset)
 
 
 def is_fetched(entry: DatasetEntry) -> bool:

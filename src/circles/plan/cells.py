@@ -12,6 +12,7 @@ from circles.datasets import sources
 from circles.plan.artifacts import NO_MODEL, Artifact
 from circles.prompts import sets
 
+LABEL_PHRASE = "a photo of a {}."  # what clip-zero-shot compares an image with
 TEMPLATES = {
     "attributes": ("attributes", "pick"),
     "osrcir": ("caption", "subject", "value", "other", "compose"),
@@ -112,7 +113,8 @@ class Cell:
 
     def _embeddings(self, of: str, *words: str, **inputs: Artifact) -> Artifact:
         encoder = self.settings.encoder
-        return self._plan("embeddings", [encoder.name, *words, of], {"of": of}, encoder=_weights(encoder), **inputs)
+        settings = {"of": of} | ({"phrase": LABEL_PHRASE} if of == "labels" else {})
+        return self._plan("embeddings", [encoder.name, *words, of], settings, encoder=_weights(encoder), **inputs)
 
     def _baseline(self, method: str) -> Artifact:
         embeddings = None if method == "majority" else self._embeddings("items")

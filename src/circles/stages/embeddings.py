@@ -10,7 +10,7 @@ def embeddings(job: Job) -> dict[str, np.ndarray]:
     dataset, encoder = job.dataset, job.encoder()
     task = f"{job.artifact.source.settings['name']}: embedding"
     if job.settings["of"] == "labels":
-        return {"label": encoder.texts(label_captions(dataset), f"{task} labels")}
+        return {"label": encoder.texts(label_captions(dataset, job.settings["phrase"]), f"{task} labels")}
     if job.settings["of"] == "captions":
         written = job.records("captions")
         usable = {

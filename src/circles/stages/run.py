@@ -27,16 +27,16 @@ def main() -> None:
     parser.add_argument("action")
     parser.add_argument("subject")
     parser.add_argument("--shard", help="PART-of-PARTS")
-    parser.add_argument("--merge", type=int, help="join this many shards; with 0, compute it whole")
+    parser.add_argument("--merge", type=int, help="join this many shards")
     parser.add_argument("--log", type=Path, required=True)
     arguments = parser.parse_args()
-    gc.set_threshold(200_000)  # collecting while torch and transformers are imported costs a second or more
+    hardware.collect_garbage_rarely()
     # Replies are stored as they arrive, so leaving at once loses only those in flight.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         _start_log(arguments.log)
         _run(arguments)
-        gc.freeze()  # and as much again on the way out
+        gc.freeze()  # collecting on the way out would cost a model job a second
     except (CirclesError, OSError) as error:
         log.error("\nError: %s\n", describe_os_error(error) if isinstance(error, OSError) else error)
         sys.exit(1)

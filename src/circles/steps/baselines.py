@@ -22,9 +22,9 @@ NEIGHBOUR_COUNTS = (1, 3, 5, 8, 16, 32)
 TUNING_ITEMS = 2000
 
 
-def label_captions(dataset: Dataset) -> list[str]:
+def label_captions(dataset: Dataset, phrase: str) -> list[str]:
     _require_classes(dataset)
-    return [f"a photo of a {re.sub(r'[_-]', ' ', label)}." for label in dataset.classes]
+    return [phrase.format(re.sub(r"[_-]", " ", label)) for label in dataset.classes]
 
 
 def predict(
@@ -42,7 +42,8 @@ def predict(
         return [{"prediction": _winner(counts, query)} for query in dataset.queries]
     pool_vectors, query_vectors = vectors_of(embeddings, rows)
     if labels is not None:
-        nearest = top([(query_vectors.image, labels)], len(labels))
+        needed = len(labels) if any(query.options for query in dataset.queries) else 1
+        nearest = top([(query_vectors.image, labels)], needed)
         return [
             {"prediction": _first_allowed([dataset.classes[row] for row, _ in rows], query)}
             for query, rows in zip(dataset.queries, nearest, strict=True)
