@@ -51,7 +51,7 @@ def test_requests_follow_from_the_model_and_shard_and_grow_on_a_retry():
     paper = plan_experiments(load([REPOSITORY / "workflow/configs/paper.yaml"]))
     small, large = (paper[name].rows[0].cells[0].predictions for name in ("table9", "table11"))
     assert [resources.gpus(job) for job in (small, large, small.inputs["retrieval"])] == [1, 2, 0]
-    assert resources.default_shards(small) == 8
+    assert resources.default_shards(small) == 4
     assert resources.memory_mb(small, 1) < resources.memory_mb(small, 2) < resources.memory_mb(large, 2)
     assert (
         resources.minutes(small, 16, 1)

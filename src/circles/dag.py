@@ -4,14 +4,13 @@ Only Snakemake's main process reads the config. It writes the specs, and every j
 wildcard names, so editing the config while jobs wait changes none of them.
 """
 
-import inspect
 import os
 import sys
 import time
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from circles import hardware, hub
 from circles.config.entries import DatasetEntry
@@ -27,14 +26,7 @@ from circles.store.files import mark_as_own, read_json, versioned, write_if_chan
 from circles.store.fingerprint import of_files
 
 Wildcards = Any
-Function = TypeVar("Function", bound=Callable[..., Any])
 CLUSTER_THREADS = 4
-
-
-def _signed(function: Function) -> Function:
-    """Snakemake works out a function's signature again at every call, which is a tenth of a large dry run."""
-    vars(function)["__signature__"] = inspect.signature(function)
-    return function
 
 
 class Dag:
@@ -109,7 +101,6 @@ class Dag:
     # Inputs
 
     def inputs(self, stage: str) -> Callable[[Wildcards], list[str]]:
-        @_signed
         def of(wildcards: Wildcards) -> list[str]:
             artifact = self.artifact(stage, wildcards.name)
             files = [parent.output for parent in artifact.inputs.values()]
@@ -221,7 +212,6 @@ class Dag:
         return max(1, len(hardware.gpu_ids()))
 
     def gpus(self, stage: str) -> Callable[[Wildcards], int]:
-        @_signed
         def of(wildcards: Wildcards) -> int:
             artifact = self.artifact(stage, wildcards.name)
             count = resources.gpus(artifact)
@@ -232,7 +222,6 @@ class Dag:
         return of
 
     def threads(self, stage: str) -> Callable[[Wildcards], int]:
-        @_signed
         def of(wildcards: Wildcards) -> int:
             if not self.is_local:
                 return CLUSTER_THREADS if self.artifact(stage, wildcards.name).weights else 1
@@ -243,17 +232,15 @@ class Dag:
         return of
 
     def memory(self, stage: str) -> Callable[[Wildcards, int], int]:
-        return _signed(lambda wildcards, attempt: resources.memory_mb(self.artifact(stage, wildcards.name), attempt))
+        return lambda wildcards, attempt: resources.memory_mb(self.artifact(stage, wildcards.name), attempt)
 
     def minutes(self, stage: str) -> Callable[[Wildcards, int], int]:
-        @_signed
         def of(wildcards: Wildcards, attempt: int) -> int:
             return resources.minutes(self.artifact(stage, wildcards.name), int(wildcards.get("parts", 1)), attempt)
 
         return of
 
     def environment(self, stage: str) -> Callable[[Wildcards], str]:
-        @_signed
         def of(wildcards: Wildcards) -> str:
             artifact = self.artifact(stage, wildcards.name)
             name = "vllm" if (artifact.weights or artifact).settings.get("backend") == "vllm" else "circles"

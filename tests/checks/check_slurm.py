@@ -66,7 +66,8 @@ def test_the_demo_with_the_real_models_offline(tmp_path):
     Path("settings.yaml").write_text("{}")
     project.environment = os.environ | {"HF_HUB_OFFLINE": "1"}
     project.run("fetch")
-    project.run("results/table1.csv", *PROFILE, timeout=3 * 3600)
+    # A throw-away cluster claims more cores than it has, and surplus threads slow torch severalfold.
+    project.run("results/table1.csv", *PROFILE, "--max-threads", 1, timeout=3 * 3600)
     print(project.table())
     assert len(project.rows("table1")) == 6 and all(
         record["prompt_tokens"] > 9 * 64 for record in project.predictions("circles")

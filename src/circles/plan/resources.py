@@ -4,7 +4,7 @@ import math
 
 from circles.plan.artifacts import Artifact
 
-QUERIES_PER_SHARD = 750
+QUERIES_PER_SHARD = 1500  # each shard queues and loads its model; a lost one keeps its replies
 UNKNOWN_QUERIES = 2000
 SECONDS_PER_IMAGE_AND_BILLION = 0.02  # on a GPU
 CPU_SLOWDOWN = 100
