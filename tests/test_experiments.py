@@ -174,6 +174,13 @@ def test_the_paper_s_table_is_planned_without_data_or_vllm(tmp_path, cli):
     ]
 
 
+def test_the_methods_beyond_the_paper_are_planned_on_its_set_up():
+    rows = plan_experiments(load([PAPER, PAPER.with_name("beyond.yaml")]))["frontier"].rows
+    vlms, vlm_methods, baselines, datasets = 4, 8, 4, 4
+    assert len(rows) == (vlms * vlm_methods + baselines) * datasets
+    assert {row.cells[0].settings.shots for row in rows} == {32}
+
+
 def test_only_cells_with_the_paper_s_settings_are_compared():
     def compared(**changes):
         return plan_comparison(plan_experiments(load([PAPER], changes)), {"table1"})

@@ -147,6 +147,7 @@ def test_split_folders_with_clutter():
         [],
     )
     assert {item.question for item in dataset.pool} == {"Which colour?"}
+    assert {item.question for item in prepared({"path": "zip"}).pool} == {"Which label fits this image?"}
 
 
 def test_a_seeded_stratified_split_keeps_copies_together():

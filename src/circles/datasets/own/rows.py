@@ -12,7 +12,7 @@ from circles.config.entries import DatasetEntry
 from circles.datasets.items import Dataset, Item, Task
 from circles.scoring import normalise
 
-DEFAULT_QUESTION = "What is the category of this image?"
+DEFAULT_QUESTION = "Which label fits this image?"  # asked for a "category", small models ignore the examples
 _INVISIBLE = re.compile("[\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}]")
 SPLITS = {
     **dict.fromkeys(("train", "training", "trn", "pool"), "train"),
