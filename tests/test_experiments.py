@@ -1,6 +1,8 @@
 """Every table and figure, from one run with fakes."""
 
 import json
+import os
+import re
 import shutil
 from pathlib import Path
 
@@ -27,6 +29,7 @@ def demo(tmp_path_factory):
     project = Project(
         tmp_path_factory.mktemp("demo"), datasets=["drawn-birds", "drawn-birds-vqa"], limit=6, experiments=GRIDS
     )
+    project.environment["PYTHONPATH"] += os.pathsep + str(REPOSITORY / "tests/audited")
     project.costs = {
         target: project.run(target) for target in ("table1", "results/table3.csv", "scarcity", "results/table9.csv")
     }
@@ -147,11 +150,31 @@ def test_copied_results_are_scored_before_a_figure_of_cases_reads_them(demo, tmp
     assert copy.table("figure7") == demo.table("figure7")
 
 
-def test_every_experiment_waits_for_each_cell_that_it_reads():
-    for experiment in plan_experiments(load([PAPER])).values():
-        spec = experiment.artifact()
-        read = {place for row in spec.settings["rows"] for place in row["metrics"]}
-        assert read <= {parent.place for parent in spec.inputs.values()}, experiment.name
+def test_a_deleted_artifact_is_rebuilt_for_the_report_without_a_model(project):
+    project.set(methods=["rices"], report={"include": ["table1"]}).run()
+    shutil.rmtree(project.results / "embeddings")
+    assert project.run("report") == {} and "pixels" in (project.results / "report.html").read_text()
+
+
+def test_no_job_reads_a_result_that_is_not_its_input(demo):
+    """Snakemake may be rebuilding such a file at that moment, and would not rebuild it once it is deleted."""
+
+    def artifact(file):
+        return Path(file).parent if len(Path(file).parts) > 3 else Path(file)
+
+    planned = "".join(log.read_text() for log in demo.folder.glob(".snakemake/log/*"))
+    declared = {
+        (log, artifact(file))
+        for files, log in re.findall(r"^    input: (.*)\n    output: .*\n    log: (\S+)$", planned, re.M)
+        for file in files.split(", ")
+    }
+    read = {
+        (log, artifact(file))
+        for log, file in map(str.split, (demo.folder / "reads.txt").read_text().splitlines())
+        if not file.endswith(("spec.json", "runtime.json")) and not file.startswith("results/runs/")  # the planner's
+    }
+    assert len(read & declared) > 100
+    assert {(Path(log).parts[2], file.parts[1]) for log, file in read - declared} == set()
 
 
 def test_an_experiment_that_does_not_fit_says_why(project):

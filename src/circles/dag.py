@@ -103,7 +103,7 @@ class Dag:
     def inputs(self, stage: str) -> Callable[[Wildcards], list[str]]:
         def of(wildcards: Wildcards) -> list[str]:
             artifact = self.artifact(stage, wildcards.name)
-            files = [parent.output for parent in artifact.inputs.values()]
+            files = [ancestor.output for ancestor in artifact.reads()]
             if stage == "weights" and hub.is_local(artifact.weights_entry()):
                 files.append(artifact.folder / "fingerprint.json")
             elif (artifact.weights or stage in ("items", "thumbnails")) and artifact.source.runtime["fetched"]:
@@ -117,7 +117,8 @@ class Dag:
         artifact = self.artifact(wildcards.stage, wildcards.name)
         if not (parts := self._shard_count(artifact)):
             return self.inputs(wildcards.stage)(wildcards)
-        return [str(artifact.shard(part, parts)) for part in range(1, parts + 1)]
+        shards = [artifact.shard(part, parts) for part in range(1, parts + 1)]
+        return [str(file) for file in (*shards, artifact.inputs["items"].output, artifact.inputs["model"].output)]
 
     def merge_option(self, wildcards: Wildcards) -> str:
         parts = self._shard_count(self.artifact(wildcards.stage, wildcards.name))
@@ -156,12 +157,11 @@ class Dag:
             self.lists[name] = plan_comparison(self.experiments, asked)
             self.artifacts[self.lists[name].place] = self.lists[name]
             write_if_changed(self.pointer(name), self.lists[name].name)
-        parents = self.artifact("experiments", self.lists[name].name).inputs.values()
         files = [
-            targets.files(parent.settings["name"], parent.settings["layout"])
-            if parent.stage == "experiments"
-            else [parent.output]
-            for parent in parents
+            targets.files(ancestor.settings["name"], ancestor.settings["layout"])
+            if ancestor.stage == "experiments"
+            else [ancestor.output]
+            for ancestor in self.artifact("experiments", self.lists[name].name).reads()
         ]
         return [str(self.pointer(name)), *(str(file) for own in files for file in own)]
 
@@ -174,8 +174,10 @@ class Dag:
             file for name in self._named(target) for file in targets.files(name, self.experiments[name].design.layout)
         ]
 
-    def plot_data(self, name: str) -> str:
-        return str(targets.plot_data(name, self.experiments[name].design.layout))
+    def plot_inputs(self, name: str) -> list[str]:
+        data = targets.plot_data(name, self.experiments[name].design.layout)
+        thumbnails = self.lists[name].inputs.get("thumbnails")
+        return [str(data), *([str(thumbnails.output)] if thumbnails else [])]
 
     def pattern(self, wanted: Callable[[str], bool]) -> str:
         """A wildcard constraint for the experiments whose layout is wanted."""

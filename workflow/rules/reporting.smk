@@ -29,7 +29,7 @@ use rule table as listing with:
 
 rule figure:
     input:
-        lambda wildcards: dag.plot_data(wildcards.figure),
+        lambda wildcards: dag.plot_inputs(wildcards.figure),
     output:
         "results/{figure}.pdf",
         report("results/{figure}.png", category="Figures", labels={"figure": "{figure}"}),

@@ -127,6 +127,15 @@ class Artifact:
                 yield from artifact.lineage(seen)
             yield self
 
+    def reads(self) -> list["Artifact"]:
+        """The ancestors whose files its job opens. Each must be an input of the rule, or it may be absent just then."""
+        if self.stage == "experiments" and self.settings["name"] == "report":  # it says how everything was made
+            return [ancestor for ancestor in self.lineage() if ancestor is not self and ancestor.stage != "sources"]
+        parents = list(self.inputs.values())
+        role = {"experiments": "items", "thumbnails": "predictions"}.get(self.stage)
+        further = [parent.inputs[role] for parent in parents if role and parent.stage == "metrics"]
+        return list({ancestor.place: ancestor for ancestor in (*parents, *further)}.values())
+
     def save(self) -> None:
         inputs = {role: artifact.place for role, artifact in self.inputs.items()}
         write_if_changed(self.folder / "spec.json", versioned({"settings": self.settings, "inputs": inputs}))
