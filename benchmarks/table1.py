@@ -4,6 +4,7 @@ import argparse
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from circles.datasets import cub
 from circles.store.files import read_jsonl
 
 HERE = Path(__file__).resolve().parent
+EMBEDDINGS = "cache/v1/embeddings"
 ARITHMETIC = ("vision_seconds", "language_seconds", "encoder_seconds")
 COUNTS = ("image_encodings", "new_images", "model_calls", "prompt_tokens", "tokens_computed", "near_ties")
 CONTESTS = {  # our target, and the baseline's cells as a method and the share of the pool removed
@@ -89,6 +91,7 @@ def main():
     parser.add_argument("--classes", type=int, default=4)
     parser.add_argument("--per-class", type=int, default=8, help="pool images, and as many queries")
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--further-only", action="store_true", help="time only the further cell, as at a larger size")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder, config = Path(name), Path(name, "config.json")
@@ -98,10 +101,14 @@ def main():
             "models": [{"name": "smolvlm-256m", "dtype": arguments.dtype}],
             "experiments": {"scarcity": {"removed": [0.25], "methods": ["circles"]}},
         }
-        config.write_text(json.dumps(settings))
+        config.write_text(json.dumps(settings | ({"methods": ["circles"]} if arguments.further_only else {})))
         ours, baseline = Side(folder / "circles"), Side(folder / "baseline")
         for title, (target, cells) in CONTESTS.items():
             fast = ours.run([["-m", "circles", "run", target, "--configfile", config, "--cores", 8]])
+            if arguments.further_only and title == "Cold Table 1":
+                # All that the baseline would keep of it.
+                shutil.copytree(ours.folder / EMBEDDINGS, baseline.folder / EMBEDDINGS)
+                continue
             slow = baseline.run([HERE / "baseline.py", config, *cell] for cell in cells)
             report(title, fast, slow, equal_answers(ours.folder, target, baseline.folder, cells[0][1]))
 
