@@ -151,23 +151,25 @@ class Dag:
         """It changes with the list of cells. Without it, going back to earlier settings would keep the newer table."""
         return RESULTS / "experiments" / f"{name}.txt"
 
-    def cells(self, name: str) -> list[str]:
+    def _saved_list(self, name: str) -> Artifact:
         if name == "comparison" and name not in self.lists:
             asked = {found for target in self.workflow.dag_settings.targets for found in self._named(str(target))}
             self.lists[name] = plan_comparison(self.experiments, asked)
             self.artifacts[self.lists[name].place] = self.lists[name]
             write_if_changed(self.pointer(name), self.lists[name].name)
+        return self.artifact("experiments", self.lists[name].name)
+
+    def cells(self, name: str) -> list[str]:
         files = [
             targets.files(ancestor.settings["name"], ancestor.settings["layout"])
             if ancestor.stage == "experiments"
             else [ancestor.output]
-            for ancestor in self.artifact("experiments", self.lists[name].name).reads()
+            for ancestor in self._saved_list(name).reads()
         ]
         return [str(self.pointer(name)), *(str(file) for own in files for file in own)]
 
     def spec(self, name: str) -> str:
-        self.cells(name)
-        return self.lists[name].name
+        return self._saved_list(name).name
 
     def files(self, target: str) -> list[str]:
         return [
@@ -237,10 +239,9 @@ class Dag:
         return lambda wildcards, attempt: resources.memory_mb(self.artifact(stage, wildcards.name), attempt)
 
     def minutes(self, stage: str) -> Callable[[Wildcards, int], int]:
-        def of(wildcards: Wildcards, attempt: int) -> int:
-            return resources.minutes(self.artifact(stage, wildcards.name), int(wildcards.get("parts", 1)), attempt)
-
-        return of
+        return lambda wildcards, attempt: resources.minutes(
+            self.artifact(stage, wildcards.name), int(wildcards.get("parts", 1)), attempt
+        )
 
     def environment(self, stage: str) -> Callable[[Wildcards], str]:
         def of(wildcards: Wildcards) -> str:
