@@ -6,6 +6,7 @@ dependencies:
   - pip:
       - chardet>=7.8
       - filelock>=4.2
+      - flask>=3.1
       - httpx2>=2.12
       - huggingface-hub>=2.8
       - jinja2>=3.1.6
@@ -39,3 +40,4 @@ dependencies:
       - torchvision>=0.28
       - tqdm>=4.70
       - transformers>=5.19
+      - waitress>=3.0.2
