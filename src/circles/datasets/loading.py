@@ -12,7 +12,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from circles.datasets import answers, shortcuts, sources, splits, validation
+from circles.datasets import answers, merging, shortcuts, sources, splits, validation
 from circles.datasets.entry import DatasetEntry
 from circles.datasets.items import Dataset, Item, labelled
 from circles.datasets.rendering import Rendered, Rendering
@@ -47,7 +47,7 @@ def prepare(
     if entry.preset and entry.holdout is not None:
         _keep_one_split(dataset)
     _check_image_files(dataset, entry, cache, skip=bad_images == "skip")
-    dataset.findings += _label_source_notes(dataset, entry)
+    dataset.findings += merging.label_source_notes(dataset, entry)
     if not any(query.answer is not None for query in dataset.queries) and (entry.path or entry.holdout is not None):
         if fraction := DEFAULT_HOLDOUT if entry.holdout is None and for_scores else entry.holdout:
             _hold_out(dataset, fraction, seed)
@@ -85,9 +85,9 @@ def whole(entries: Sequence[DatasetEntry], data_dir: Path, cache: Path, exif: st
     dataset.apply_exif = exif == "apply"
     entry_numbers = dict.fromkeys((item.id for item in dataset.pool), 0)
     for number, (entry, more) in enumerate(zip(entries[1:], further, strict=True), 1):
-        _append(dataset, more, entry, entry_numbers, number)
-    _check_image_files(dataset, _with_shared_image_settings(entries), cache, skip=bad_images == "skip")
-    _keep_latest_labels(dataset, entry_numbers)
+        merging.append(dataset, more, entry, entry_numbers, number)
+    _check_image_files(dataset, merging.with_shared_image_settings(entries), cache, skip=bad_images == "skip")
+    merging.keep_latest_labels(dataset, entry_numbers)
     if dataset.task == "classification":
         labels = dict.fromkeys(str(item.answer) for item in dataset.pool)
         dataset.classes = list(dict.fromkeys([*(label for label in dataset.classes if label in labels), *labels]))
@@ -166,24 +166,12 @@ def _read_examples(entry: DatasetEntry, data_dir: Path, cache: Path) -> Rendered
     require_sound(dataset, entry.name)
     items = [*dataset.pool, *dataset.queries]
     dataset.pool, dataset.queries = [item for item in items if item.answer is not None], []
-    dataset.findings += _label_source_notes(dataset, entry)
+    dataset.findings += merging.label_source_notes(dataset, entry)
     if unlabelled := len(items) - len(dataset.pool):
         dataset.findings.append(
             note("unlabelled", f"{unlabelled:,} images of {entry.name} have no label, and so are no examples.")
         )
     return dataset
-
-
-def _label_source_notes(dataset: Dataset, entry: DatasetEntry) -> list[Finding]:
-    predicted = sum(item.label_source == "predicted" for item in dataset.pool)
-    if not predicted:
-        return []
-    text = (
-        f"{entry.name} has {predicted:,} labels that circles predicted, and that nobody changed or "
-        "confirmed. They train the classifier, but can't calibrate it. To confirm a label, write yes in a column "
-        "called `reviewed`."
-    )
-    return [note("own-labels", text)]
 
 
 # Images
@@ -303,65 +291,3 @@ def add_named_classes(dataset: Dataset, entry: DatasetEntry) -> None:
             else f"The classes {some(added)} have no example, so they are known by their names alone."
         )
         dataset.findings.append(note("class-without-example", text))
-
-
-# Merging several entries
-
-
-def _append(dataset: Dataset, more: Dataset, entry: DatasetEntry, entry_numbers: dict[str, int], number: int) -> None:
-    """Adds the pool of `more`, in the spellings of `dataset`, and records `number` for each new id."""
-    if (more.task == "classification") != (dataset.task == "classification"):
-        raise CirclesError(
-            f"{entry.name} has another kind of answers ({more.task}) than the first data. Set its `task`."
-        )
-    questions = {item.question for item in dataset.pool}
-    spellings = {answers.label_key(label): label for label in dataset.classes}
-    for item in more.pool:
-        item = replace(item, image=str(more.root / item.image), id=f"{entry.name}/{item.id}")
-        if dataset.task == "classification":
-            label = spellings.setdefault(answers.label_key(str(item.answer)), str(item.answer))
-            question = min(questions) if len(questions) == 1 else item.question
-            item = replace(item, answer=label, references=(label,), question=question)
-        item = replace(item, id=f"{item.id}#{number}") if item.id in entry_numbers else item
-        entry_numbers[item.id] = number
-        dataset.pool.append(item)
-    dataset.classes += [label for label in spellings.values() if label not in dataset.classes]
-    if any(item.label_source == "sampled" for item in more.pool):
-        dataset.findings += [finding.about(entry.name) for finding in more.findings]
-    else:  # A table from circles often lies among the user's downloads, and notes on those files would be noise.
-        dataset.findings += _label_source_notes(more, entry)
-
-
-def _with_shared_image_settings(entries: Sequence[DatasetEntry]) -> DatasetEntry:
-    """The first entry, with the `value_range` and `pages` that any of the entries sets."""
-    shared = {}
-    for key in ("value_range", "pages"):
-        if len(values := {getattr(entry, key) for entry in entries} - {None}) > 1:
-            raise CirclesError(f"The data sets differ in `{key}`, but become one. Give it for the first alone.")
-        shared[key] = min(values, default=None)
-    return entries[0].model_copy(update=shared)
-
-
-def _keep_latest_labels(dataset: Dataset, entry_numbers: Mapping[str, int]) -> None:
-    """Where several entries label an image, keeps the last label. A prediction never replaces a person's label."""
-    by_person = {(item.digest, item.question) for item in dataset.pool if item.label_source != "predicted"}
-    candidates = [
-        item
-        for item in dataset.pool
-        if item.label_source != "predicted" or (item.digest, item.question) not in by_person
-    ]
-    if overruled := len(dataset.pool) - len(candidates):
-        text = f"{overruled:,} predicted labels are left out, since a person has labelled the same images."
-        dataset.findings.append(note("relabelled", text))
-    latest = {(item.digest, item.question): entry_numbers[item.id] for item in candidates}
-    kept = [item for item in candidates if entry_numbers[item.id] == latest[item.digest, item.question]]
-    if replaced := len(candidates) - len(kept):
-        dataset.findings.append(
-            note("relabelled", f"{replaced:,} images come again in later data, whose label counts.")
-        )
-    # An image of the random sample stays in the sample when a person confirms or corrects its label.
-    sampled = {item.digest for item in dataset.pool if item.label_source == "sampled"}
-    dataset.pool = [
-        replace(item, label_source="sampled") if item.label_source == "reviewed" and item.digest in sampled else item
-        for item in kept
-    ]
