@@ -76,6 +76,7 @@ class Method:
     described: bool = False  # that phrase includes the class's description, and is averaged with the bare name
     after: str | None = None  # a classifier whose verdicts it reads
     ranked_by: str | None = None  # the keyword that says how many classes of each verdict's ranking it reads
+    oracle: bool = False  # it reads each query's true label, so its score is marked as an upper bound
     version: int = 1  # raise it when the same pool and settings would give other results
     decorated: bool = True
 

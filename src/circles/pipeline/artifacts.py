@@ -56,6 +56,7 @@ class Stage(Generic[S, T]):
     # Raise it whenever the same settings and inputs would give another output. Stored outputs are then made again.
     version: int = 1
     method_version: Callable[["Artifact[S, T]"], int] = lambda _: 1  # likewise, of a built-in method that it runs
+    is_oracle: Callable[["Artifact[S, T]"], bool] = lambda _: False  # the queries' true labels shape its output
     from_results: bool = False  # it needs no data and no model, so it also runs with `stored_only`
     # The fingerprint of the files outside `results/` that it reads, or None if they are absent. It gets the cache's
     # folder, and what the artifact recorded when it was made.

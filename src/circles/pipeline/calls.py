@@ -96,6 +96,10 @@ def method_version(artifact: Artifact[MethodSettings, Any]) -> int:
     return 1 if artifact.settings.code else method_of(artifact).version
 
 
+def is_oracle(artifact: Artifact[MethodSettings, Any]) -> bool:
+    return not artifact.settings.code and method_of(artifact).oracle
+
+
 def _title(job: MethodJob) -> str:
     return job.artifact.unhashed.function or job.settings.method
 

@@ -18,11 +18,11 @@ from circles.models.entries import EncoderEntry, ModelEntry, WeightsEntry
 from circles.models.requests import USUAL_LIMIT
 from circles.pipeline import roles
 from circles.pipeline.answer_prompt import AnswerSettings
-from circles.pipeline.artifacts import NO_MODEL, AnyArtifact, Artifact, Parents, RuntimeConfig, Stage
+from circles.pipeline.artifacts import LINKS, NO_MODEL, AnyArtifact, Artifact, Parents, RuntimeConfig, Stage
 from circles.pipeline.calls import USERS_METHOD, MethodSettings, PoolView
 from circles.pipeline.catalogue import Catalogue, Found
 from circles.pipeline.prompt_runner import AskingSettings
-from circles.pipeline.records import STORED_LABELS, Metrics, Prediction, Stored
+from circles.pipeline.records import STORED_LABELS, Metrics, Prediction, Selection, Stored
 from circles.pipeline.roles import Role
 from circles.pipeline.stages import (
     attributes,
@@ -147,6 +147,22 @@ class Cell:
         method = self.found.method
         return method.plan(self, self.arguments(method))
 
+    @cached_property
+    def selection(self) -> Artifact[MethodSettings, list[Selection]]:
+        """The examples that the cell's selector chooses. A cascade's selector is that of its route."""
+        selector = Found(built_in()[self.route.selector]) if self.route else self.found
+        return self._called(selector, retrieval.STAGE, selections.STAGE)
+
+    @property
+    def selects_with_vlm(self) -> bool:
+        method = self.found.method
+        return "captions" in method.needs_with(self.arguments(method)) or "vlm" in method.tools
+
+    @property
+    def is_oracle(self) -> bool:
+        """Whether the queries' true labels have a part in the answers, which makes the score an upper bound."""
+        return any(artifact.stage.is_oracle(artifact) for artifact in self.predictions.lineage(links=LINKS))
+
     @property
     def pool_view(self) -> PoolView:
         settings = self.settings
@@ -197,11 +213,10 @@ class Cell:
         )
         if cell_settings.temperature or cell_settings.shuffle_labels or cell_settings.order == "shuffled":
             settings.seed, settings.repeat = cell_settings.seed, cell_settings.repeat
-        selector = Found(built_in()[self.route.selector]) if self.route else self.found
         # Without classes a shortlist has no effect, so the classifier must not make the cell inapplicable.
         by_classifier = isinstance(settings.shortlist, int) and self.dataset.task in (None, "classification")
         inputs: Parents = {
-            roles.RETRIEVAL: self._called(selector, retrieval.STAGE, selections.STAGE),
+            roles.RETRIEVAL: self.selection,
             roles.ATTRIBUTES: self._attributes() if cell_settings.attributes_as_text else None,
             roles.SHORTLIST: self._after(SHORTLISTER, int(settings.shortlist or 0)) if by_classifier else None,
         }

@@ -92,4 +92,5 @@ STAGE = Stage(
     batched=True,
     sharded=True,
     calls=_calls,
+    is_oracle=lambda artifact: not artifact.has(roles.MODEL),
 )

@@ -8,7 +8,7 @@ from circles.errors import NotApplicable
 from circles.methods.items import Chosen, Example, require_pool
 from circles.pipeline import placebos, roles
 from circles.pipeline.artifacts import Stage
-from circles.pipeline.calls import Call, MethodSettings, method_version
+from circles.pipeline.calls import Call, MethodSettings, is_oracle, method_version
 from circles.pipeline.job import Job
 from circles.pipeline.outputs import lines
 from circles.pipeline.records import Selection, Stored, added
@@ -75,5 +75,5 @@ def _checked(example: Any, decorated: bool) -> Example:
 
 
 STAGE = Stage(
-    "retrieval", MethodSettings, lines("retrieval.jsonl", Selection), retrieval, method_version=method_version
+    "retrieval", MethodSettings, lines("retrieval.jsonl", Selection), retrieval, method_version=method_version, is_oracle=is_oracle
 )
