@@ -75,5 +75,10 @@ def _checked(example: Any, decorated: bool) -> Example:
 
 
 STAGE = Stage(
-    "retrieval", MethodSettings, lines("retrieval.jsonl", Selection), retrieval, method_version=method_version, is_oracle=is_oracle
+    "retrieval",
+    MethodSettings,
+    lines("retrieval.jsonl", Selection),
+    retrieval,
+    method_version=method_version,
+    is_oracle=is_oracle,
 )
