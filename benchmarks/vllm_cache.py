@@ -20,7 +20,8 @@ from circles.datasets.loading import prepare
 from circles.models import hub
 from circles.models.backends.vllm.engine import VllmBackend
 from circles.models.cache import by_shared_images
-from circles.models.entries import Loading, ModelEntry
+from circles.models.entries import ModelEntry
+from circles.models.registry import Loading
 from circles.pipeline.in_memory import FittedPipeline
 from circles.pipeline.job import Runners
 from circles.pipeline.stages import predictions

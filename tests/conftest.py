@@ -10,7 +10,7 @@ from support import ENCODER, MODEL, Project
 import circles
 from circles.cli import main
 from circles.datasets import sources
-from circles.models.entries import providers
+from circles.models.providers import providers
 from circles.storage import secrets
 
 

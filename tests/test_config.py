@@ -179,3 +179,10 @@ def test_the_manual_has_every_key():
         schema.ExperimentEntry,
     )
     assert [key for kind in kinds for key in kind.model_fields if f"`{key}`" not in manual] == []
+
+
+def test_a_model_that_is_no_preset_is_asked_for_its_checkpoint():
+    from circles.models.entries import ModelEntry
+
+    with pytest.raises(ValueError, match=r"unknown model preset(?s:.*)add `model:`"):
+        ModelEntry.model_validate({"name": "mine", "backend": "vllm"})

@@ -23,7 +23,7 @@ def test_no_modules_import_each_other_in_a_cycle():
 
 def test_finding_the_back_ends_loads_no_heavy_library():
     program = (
-        "import sys; from circles.models.entries import ENCODERS, MODELS; "
+        "import sys; from circles.models.registry import ENCODERS, MODELS; "
         "print(*MODELS.built_in, *ENCODERS.built_in); print(*sys.modules)"
     )
     backends, modules = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()

@@ -232,7 +232,8 @@ def test_no_memory_is_reserved_for_videos_where_vllm_allows_that(tmp_path):
     from vllm.config.multimodal import BaseDummyOptions, MultiModalConfig
 
     from circles.models.backends.vllm.engine import _settings
-    from circles.models.entries import Loading, ModelEntry
+    from circles.models.entries import ModelEntry
+    from circles.models.registry import Loading
     from circles.models.vision_features import FeatureFiles
 
     settings = _settings(

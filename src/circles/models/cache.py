@@ -15,7 +15,8 @@ from circles import plugins
 from circles.common.progress import track
 from circles.errors import CirclesError, listing
 from circles.models import hardware, hub, identity, rates, reply_store
-from circles.models.entries import Loading, ModelEntry
+from circles.models.entries import ModelEntry
+from circles.models.registry import Loading
 from circles.models.reply_store import StoredReplies, as_read
 from circles.models.requests import Generator, Refusal, Reply, Request
 from circles.models.usage import Budget, Tally, more_tokens, require_answers, tally_of

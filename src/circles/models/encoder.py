@@ -13,7 +13,8 @@ from circles.common.arrays import unit_rows
 from circles.common.progress import track
 from circles.images.decoding import Picture, ahead
 from circles.models import hardware, hub, identity
-from circles.models.entries import EncoderEntry, Loading
+from circles.models.entries import EncoderEntry
+from circles.models.registry import Loading
 from circles.storage.cache import Cache
 from circles.storage.hashing import digest
 

@@ -1,15 +1,8 @@
-"""The entries of `models` and `encoder`, and what the back ends behind them declare."""
+"""The entries of `models` and `encoder`."""
 
-import importlib
-import os
-import pkgutil
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
-from urllib.parse import urlsplit
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -17,151 +10,14 @@ from circles import plugins
 from circles.common.presets import presets, with_preset
 from circles.common.settings_model import Count, Name, Strict, Whole, listed, no_booleans
 from circles.errors import unknown
+from circles.models.providers import Provider, provider_named, with_provider
+from circles.models.registry import ENCODERS, MODELS, Backend, Registry
 from circles.storage import secrets
-
-if TYPE_CHECKING:
-    from circles.models.usage import Budget
-
-EVERYTHING = frozenset({"text", "scores", "turns"})
 
 Precision = Literal["float32", "bfloat16", "float16"]
 USUAL_BILLIONS = 4
 Money = Annotated[float, BeforeValidator(no_booleans), Field(ge=0)]
 Options = Annotated[dict[str, Any], AfterValidator(secrets.concealed)]
-
-
-@dataclass(frozen=True)
-class Provider:
-    base_url: str | None = None
-    api_key_env: str | None = None
-    needs_key: bool = True  # otherwise the key is sent only if its variable is set
-    address_env: str | None = None  # the variable from which the provider's own client takes another address
-    address_path: str = ""  # what follows that address
-    address_port: int | None = None  # where that address may lack its scheme and host too
-    photos: str = "png"
-    photo_side: int | None = None
-    concurrency: int = 16
-    most_images: int | None = None  # in one request
-    most_megabytes: float | None = None
-    image_tokens: tuple[tuple[int, int], ...] = ()  # of a square, by its side; for estimates until they are measured
-    cuts_prompts: bool = False  # It shortens long prompts without an error.
-
-    @property
-    def is_hosted(self) -> bool:
-        return bool(self.api_key_env) and self.needs_key
-
-    @property
-    def moved_to(self) -> str | None:
-        """The provider's address from its environment variable, if that is set."""
-        if not (address := os.environ.get(self.address_env or "", "").strip().rstrip("/")):
-            return None
-        if self.address_port and "://" not in address:
-            try:
-                parts = urlsplit(f"//{address}")
-                port = "" if parts.port else f":{self.address_port}"
-            except ValueError:
-                raise ValueError(f"the variable {self.address_env} holds no address. Correct or unset it.") from None
-            address = f"http://{'' if parts.hostname else '127.0.0.1'}{parts.netloc}{port}{parts.path}"
-        return address.removesuffix(self.address_path) + self.address_path
-
-
-@cache
-def providers() -> dict[str, Provider]:
-    return {name: Provider(**keys) for name, keys in presets()["providers"].items()}
-
-
-def with_provider(given: Any) -> Any:
-    """A model's entry, with what its short name or its `provider` implies."""
-    entry = {"name": given} if isinstance(given, str) else given
-    if not isinstance(entry, dict):
-        return given
-    if "backend" in entry:
-        # A back end that is named after a provider takes its address from the environment, as its own client does.
-        namesake = providers().get(str(entry["backend"]))
-        is_moved = namesake and namesake.moved_to and not entry.keys() & {"base_url", "provider"}
-        return _address_and_key(namesake, entry) | entry if namesake and is_moved else given
-    short = entry.get("model", entry.get("name"))
-    if "provider" not in entry and (match := re.fullmatch(r"([A-Za-z][\w.-]+):(.*)", str(short))):
-        if not match[2].strip():
-            raise ValueError(f"give the model's name after '{match[1]}:'.")
-        entry = {"name": short, **entry, "provider": match[1], "model": match[2]}
-    if (name := entry.get("provider")) is None:
-        return given
-    provider = find(name)
-    implied = {"backend": "openai", "photos": provider.photos, "photo_side": provider.photo_side}
-    implied |= {"concurrency": provider.concurrency}
-    return implied | _address_and_key(provider, entry) | entry
-
-
-def _address_and_key(provider: Provider, entry: dict[str, Any]) -> dict[str, Any]:
-    """A provider's key goes only to its usual address or the environment's, unless `api_key_env` is set."""
-    address = str(entry.get("base_url", provider.moved_to or provider.base_url)).rstrip("/")
-    if address not in (provider.base_url, provider.moved_to):
-        return {}
-    has_key = provider.needs_key or os.environ.get(provider.api_key_env or "", "").strip()
-    return {"base_url": address, "api_key_env": provider.api_key_env if has_key else None}
-
-
-def find(name: object) -> Provider:
-    if not isinstance(name, str) or name not in providers():
-        raise ValueError(unknown("provider", name, providers()))
-    return providers()[name]
-
-
-@dataclass(frozen=True)
-class Loading:
-    """What a back end is loaded with, besides its entry."""
-
-    place: Path | None  # of the weights, if it has any
-    cache: Path
-    identity: object  # of the model, for caches of the back end's own
-    max_images: int = 1  # per prompt
-    budget: "Budget | None" = None
-
-
-@dataclass(frozen=True)
-class Backend:
-    load: Callable[[Any, Loading], Any]
-    weights: tuple[str, ...] = ()  # patterns of the files that it loads, best first
-    remote: bool = False  # it asks a server, so its jobs need no GPU and little memory
-    gives: frozenset[str] = frozenset({"text"})  # also "scores" and "turns"
-    offers: Callable[[Any, Loading, str], bool] | None = None  # for another ability, which differs by entry
-    examine: Callable[[Any, Path], Iterable[str]] | None = None  # lines for `circles doctor`, from what `load` gave
-    served_model: Callable[[Any], str] | None = None  # asks what `load` gave which model answers now
-    environment: str = "circles"  # a file of envs/
-    requires: str | None = None  # a package that is not installed with circles, but as the extra of its name
-    needs_gpu: bool = False  # and takes the share `gpu_memory` of it
-    cuda_driver: int = 0  # the oldest NVIDIA driver on which its usual build runs
-    most_gpus: int | None = None
-    working_memory_mb: int = 0  # beyond the weights
-    hashes: frozenset[str] = frozenset()  # fields of the entry that change a result on this back end alone
-
-
-def _load_own(entry: "WeightsEntry", _: Loading) -> Any:
-    return plugins.load(entry.backend)(**entry.options)
-
-
-class Registry:
-    """The back ends that the modules of `declared/` assign to `variable`, each under its module's name."""
-
-    def __init__(self, variable: str) -> None:
-        self.variable = variable
-
-    @cached_property
-    def built_in(self) -> dict[str, Backend]:
-        names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).with_name("backends"))])]
-        modules = {name: importlib.import_module(f"circles.models.backends.{name}") for name in names}
-        return {name: vars(module)[self.variable] for name, module in modules.items() if self.variable in vars(module)}
-
-    def find(self, name: str) -> Backend:
-        if re.fullmatch(r".+:\w+", name):
-            return Backend(_load_own)
-        if name not in self.built_in:
-            raise ValueError(unknown("back end", name, self.built_in))
-        return self.built_in[name]
-
-
-MODELS, ENCODERS = Registry("MODEL"), Registry("ENCODER")
 
 
 # Arguments of vLLM that change where and how fast it computes. Any other key of `engine` may change a reply.
@@ -208,6 +64,12 @@ class WeightsEntry(Strict):
             twins = [name for name, preset in presets()[cls.KIND].items() if preset["model"] == given["model"]]
             given = {"name": given["model"].rstrip("/").rpartition("/")[2], **given}
             given |= {"preset": twins[0], "backend": given.get("backend", "transformers")} if twins else {}
+        name, backend = given.get("name"), given.get("backend")
+        if isinstance(backend, str) and not given.keys() & {"model", "preset"} and ":" not in backend:
+            cls.BACKENDS.find(backend)
+            if isinstance(name, str) and name not in presets()[cls.KIND]:
+                problem = unknown(f"{cls.KIND[:-1]} preset", name, presets()[cls.KIND])
+                raise ValueError(f"{problem} If it is not a preset, add `model:` with its name on that back end.")
         return with_preset(cls.KIND, given, stands_alone="model" in given or ":" in str(given.get("backend")))
 
     @model_validator(mode="after")
@@ -351,12 +213,12 @@ class ModelEntry(WeightsEntry):
 
     @property
     def limits(self) -> Provider:
-        return Provider() if self.provider is None else find(self.provider)
+        return Provider() if self.provider is None else provider_named(self.provider)
 
     @model_validator(mode="after")
     def _keys_of_servers(self) -> Self:
         if self.provider is not None:
-            find(self.provider)
+            provider_named(self.provider)
         if self.max_cost is not None and not self.price:
             raise ValueError("`max_cost` needs a `price`, such as {input: 2.5, output: 10} per million tokens.")
         of_servers = {"provider", "photos", "photo_side", "max_cost", "sees_images", "max_images"}

@@ -65,10 +65,6 @@ def require_intact(artifact: AnyArtifact, cache: Path | None) -> None:
         raise CirclesError(f"{artifact.output} is missing or {DAMAGED}. Run the same command again.")
 
 
-def _from(parent: AnyArtifact) -> str:
-    return f"was made from {parent.output}, which is outdated"
-
-
 class Staleness:
     """The one judge of artifacts. It remembers its answers, so use a new one after any job has run.
 
@@ -79,6 +75,7 @@ class Staleness:
     def __init__(self, cache: Path, stored_only: bool = False) -> None:
         self.cache, self.stored_only = cache, stored_only
         self._reasons: dict[str, str | None] = {}
+        self._outdated_parents: dict[str, AnyArtifact] = {}  # where one is the reason
         self._abouts: dict[str, Metadata | None] = {}
 
     def why_outdated(self, artifact: AnyArtifact) -> str | None:
@@ -89,8 +86,8 @@ class Staleness:
 
     def first_cause(self, outdated: AnyArtifact) -> str:
         """A sentence about the earliest file behind an outdated artifact that is outdated itself."""
-        parent = next((parent for parent in outdated.reads() if self.why_outdated(outdated) == _from(parent)), None)
-        return self.first_cause(parent) if parent else f"{outdated.output} {self.why_outdated(outdated)}"
+        reason, parent = self.why_outdated(outdated), self._outdated_parents.get(outdated.place)
+        return self.first_cause(parent) if parent else f"{outdated.output} {reason}"
 
     def about(self, artifact: AnyArtifact) -> Metadata | None:
         if artifact.place not in self._abouts:
@@ -127,7 +124,8 @@ class Staleness:
                 if is_lost or parent.stage.from_results:
                     continue
             if reason:
-                return _from(parent)
+                self._outdated_parents[artifact.place] = parent
+                return f"was made from {parent.output}, which is outdated"
             if (parent_about := self.about(parent)) and parent_about.digest != about.inputs.get(parent.place):
                 return f"was made from another {parent.output} than the one that is there now"
         return None

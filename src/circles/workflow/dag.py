@@ -136,6 +136,7 @@ class Dag:
     def _force(self, schedule: Schedule, nodes: Iterable[Node]) -> None:
         known = len(schedule.due)
         existing = [file for file in schedule.add(nodes) if file.exists()]
+        # Snakemake compares paths as text, so they must have the prefix as the user spelled it.
         self.host.force(map(self.host.located, self.as_named(existing)))
         for artifact in schedule.due[known:]:
             if schedule.staleness.why_outdated(artifact) == DAMAGED:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from circles.errors import CirclesError, unknown
-from circles.models.entries import Backend, EncoderEntry, Loading
+from circles.models.entries import EncoderEntry
+from circles.models.registry import Backend, Loading
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from circles.models.entries import Backend, Loading, ModelEntry
+from circles.models.entries import ModelEntry
+from circles.models.registry import Backend, Loading
 
 
 def _load(entry: ModelEntry, loading: Loading) -> Any:

@@ -17,8 +17,9 @@ from circles.models.backends.openai.chat import SCORERS, total_logprob
 from circles.models.backends.openai.checks import TruncationCheck, VisionCheck
 from circles.models.backends.openai.client import Refused
 from circles.models.backends.openai.probe import Probe
-from circles.models.entries import Loading, ModelEntry
+from circles.models.entries import ModelEntry
 from circles.models.messages import TEST_REQUEST, TINY_SIDE, tiny_request
+from circles.models.registry import Loading
 from circles.models.requests import Refusal, Reply, Request, estimate_text_tokens
 from circles.models.usage import OverBudget
 

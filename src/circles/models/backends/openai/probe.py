@@ -9,8 +9,9 @@ from circles.errors import CirclesError
 from circles.models.backends.openai.capabilities import Capabilities
 from circles.models.backends.openai.chat import CONSTRAINTS, SCORERS, TRIED, Chat
 from circles.models.backends.openai.client import Client, Refused
-from circles.models.entries import Loading, ModelEntry
+from circles.models.entries import ModelEntry
 from circles.models.messages import TINY_SIDE, square, tiny_request
+from circles.models.registry import Loading
 from circles.models.reply_store import without_reasoning
 from circles.models.requests import estimate_text_tokens
 from circles.models.usage import Budget

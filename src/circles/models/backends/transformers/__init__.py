@@ -3,7 +3,8 @@
 from typing import Any
 
 from circles.errors import CirclesError
-from circles.models.entries import EVERYTHING, Backend, EncoderEntry, Loading, ModelEntry
+from circles.models.entries import EncoderEntry, ModelEntry
+from circles.models.registry import EVERYTHING, Backend, Loading
 
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 from circles.models.backends.transformers import WEIGHTS
-from circles.models.entries import EVERYTHING, Backend, Loading, ModelEntry
+from circles.models.entries import ModelEntry
+from circles.models.registry import EVERYTHING, Backend, Loading
 
 
 def _load(entry: ModelEntry, loading: Loading) -> Any:

@@ -16,7 +16,8 @@ from typing import Any, ClassVar, NamedTuple
 from circles.errors import CirclesError
 from circles.models import hardware, torch_setup, vision_features
 from circles.models.backends.vllm.scoring import Finish, Scoring
-from circles.models.entries import Loading, ModelEntry
+from circles.models.entries import ModelEntry
+from circles.models.registry import Loading
 from circles.models.requests import NotFinite, Refusal, Reply, Request, token_alternatives, tokenized_choices, too_long
 from circles.models.vision_features import FeatureFiles, PlaceholderStore
 from circles.storage.cache import Cache
