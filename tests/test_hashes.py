@@ -44,6 +44,7 @@ OTHER_VALUES = {
     "example_images": False,
     "shuffle_labels": True,
     "diversity": 0.1,
+    "shift_weight": 3,
     "contrast_classes": 2,
     "cascade_share": 0.5,
     "cascade_method": "random",

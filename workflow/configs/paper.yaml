@@ -30,6 +30,7 @@ shuffle_labels: false
 random_counterfactuals: false
 shuffle_captions: false
 diversity: 0.5
+shift_weight: 1.0
 contrast_classes: 4
 cascade_share: 0.15
 cascade_method: rices

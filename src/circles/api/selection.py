@@ -41,7 +41,7 @@ def select(
         diversity: for `diverse`, from 0 (RICES) to 1 (as unlike each other as possible).
         seed, keys: a query's `random` examples depend on these alone. Its key is its position by default.
     """
-    known = {name: selector for name, selector in of_kind(Selector).items() if not (selector.closed or selector.tools)}
+    known = {name: selector for name, selector in of_kind(Selector).items() if selector.on_plain_vectors}
     for kind, value, valid in (
         ("method", method, known),
         ("value of duplicates", duplicates, ("drop", "keep")),

@@ -60,6 +60,12 @@ def _words(text: str) -> set[str]:
     return {_USUAL.get(stem, stem) for stem in _stems(text)}
 
 
+def by_mention(names: Iterable[str], text: str) -> list[str]:
+    """The attributes' names, ordered by the share of their words that the text has. Ties keep their order."""
+    words = _words(text)
+    return sorted(names, key=lambda name: -len(_words(name) & words) / (len(_words(name)) or 1))
+
+
 @dataclass(frozen=True)
 class _Attribute:
     name: str

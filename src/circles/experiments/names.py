@@ -13,6 +13,8 @@ DEFAULTS = {
     "mmices": "MMICES",
     "mmices-original": "MMICES (original)",
     "circles": "CIRCLES",
+    "circles-sweep": "CIRCLES-sweep",
+    "circles-shift": "CIRCLES-shift",
     "rices+attribute-text": "RICES with the attributes as text",
     "rices+half-budget": "RICES at half the budget",
     "no-vlm": "No VLM",

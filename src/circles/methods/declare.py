@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast, get_args
 
 from circles import plugins
 from circles.errors import CirclesError, unknown
-from circles.methods.items import Items, Need, Vectors
+from circles.methods.items import COUNTERFACTUAL_NEEDS, Items, Need, Vectors
 from circles.methods.kinds import Method, Needs, Predictor, Selector, Setting
 
 M = TypeVar("M", bound=Method)
@@ -80,6 +80,8 @@ def _check(declared: Method) -> None:
     for need in () if callable(declared.needs) else declared.needs:
         if need not in get_args(Need):
             raise refuse(unknown("need", need, get_args(Need)))
+    if not callable(declared.needs) and len(both := COUNTERFACTUAL_NEEDS.intersection(declared.needs)) > 1:
+        raise refuse(f"`needs` can have only one of {' and '.join(map(repr, sorted(both)))}.")
     if taken := [keyword for keyword in declared.keywords if keyword in RESERVED]:
         raise refuse(f"a parameter can't be called `{taken[0]}`. Rename it.")
     step = "predict" if isinstance(declared, Predictor) else "select"
@@ -105,7 +107,8 @@ def method(
     It is a `function(pool, queries, *, ...)`, or a class with a classmethod `fit(pool, *, ...)` and `select(queries)`.
 
     Args:
-        needs: what it reads of its `Items` besides ids, texts and labels: images, questions, captions, pictures.
+        needs: what it reads of its `Items` besides ids, texts and labels: images, questions, captions, changes,
+            one change, pictures.
         names: a phrase such as "a photo of {}.", for `pool.class_vectors`.
         after: a built-in classifier, for `queries.verdicts`.
         closed: whether it applies only to a closed set of classes.

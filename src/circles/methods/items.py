@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 # "open questions" are question vectors that are computed only for data without classes.
-Need = Literal["images", "questions", "open questions", "captions", "pictures"]
+# "changes" are those to every value of an attribute, and "one change" is that to one other value.
+Need = Literal["images", "questions", "open questions", "captions", "changes", "one change", "pictures"]
+COUNTERFACTUAL_NEEDS: frozenset[Need] = frozenset({"captions", "changes", "one change"})
 
 
 PER_ITEM = ("ids", "questions", "options", "keys", "groups", "trusted")
@@ -29,8 +31,17 @@ class Example(NamedTuple):
     index: int  # type: ignore[assignment]  # its row in the pool
     source: str = "similar"  # or counterfactual, or random
     score: float | None = None
-    attribute: int | None = None  # for a counterfactual, the caption that found it
+    attribute: int | None = None  # for a counterfactual, the number of the caption or change that found it
     shared: bool = False  # a similar example that a caption's search found too
+
+
+class Change(NamedTuple):
+    """An attribute of a query's image, changed to a new value."""
+
+    attribute: str
+    old_value: str | None  # None where it was not asked for
+    new_value: str
+    direction: np.ndarray  # the new value's text vector, minus the old one's or else the mean of the other values'
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,7 @@ class Features:
     caption_vectors: np.ndarray | None = None
     captions: Sequence[Sequence[str | None]] | None = None
     attributes: Sequence[Sequence[str | None]] | None = None
+    changes: Sequence[Sequence[Change | None]] | None = None
     pictures: Sequence["Picture"] | None = None
     labels: Sequence[str] | None = None
     verdicts: Sequence[Verdict] | None = None
@@ -152,6 +164,11 @@ class Items:
     def caption_vectors(self) -> np.ndarray:
         """An array of (queries, attributes, d), with NaN for an unusable caption."""
         return _declared(self.features.caption_vectors, "caption_vectors", 'needs={"captions"}')
+
+    @property
+    def changes(self) -> Sequence[Sequence[Change | None]]:
+        """Per query, its changes, attribute by attribute. None stands for an attribute that the model did not name."""
+        return _declared(self.features.changes, "changes", 'needs={"changes"}')
 
     @property
     def verdicts(self) -> Sequence[Verdict]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from circles.methods.candidates import Candidate
-from circles.methods.items import Items, Need
+from circles.methods.items import COUNTERFACTUAL_NEEDS, Items, Need
 
 Plan = TypeVar("Plan", covariant=True)
 Needs = Collection[Need] | Callable[..., Collection[Need]]  # a function gets the method's arguments
@@ -109,6 +109,12 @@ class Selector(Method):
     """It chooses the examples, and the VLM answers."""
 
     zero_shot: bool = False
+    needs_a_dataset: bool = False  # for what its other facts do not show, such as labels or a vocabulary
+
+    @property
+    def on_plain_vectors(self) -> bool:
+        """Whether `circles.select` offers it."""
+        return not (self.closed or self.tools or self.needs_a_dataset)
 
     def plan(self, planner: Planner[Plan], arguments: Mapping[str, Any]) -> Plan:
         return planner.answered_by_vlm()
@@ -130,7 +136,8 @@ class Predictor(Method):
         return False
 
     def runs_with(self, has_model: bool, any_model: bool) -> bool:
-        return has_model == ("vlm" in self.tools or (not callable(self.needs) and "captions" in self.needs))
+        has_captions = not callable(self.needs) and bool(COUNTERFACTUAL_NEEDS.intersection(self.needs))
+        return has_model == ("vlm" in self.tools or has_captions)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,11 +13,12 @@ from circles.datasets import shortcuts, splits
 from circles.datasets.items import Dataset, Item
 from circles.errors import CirclesError, NotApplicable
 from circles.methods import declare
-from circles.methods.items import Example, Features, Items, Joiner, Verdict
+from circles.methods.items import Change, Example, Features, Items, Joiner, Need, Verdict
 from circles.methods.kinds import Method
 from circles.pipeline import placebos, roles
 from circles.pipeline.artifacts import Artifact
 from circles.pipeline.job import Job
+from circles.pipeline.outputs import Arrays
 from circles.pipeline.records import Caption, Prediction, Stored, UsedExample, best_scores
 from circles.pipeline.stages.embeddings import require_classes
 from circles.storage.hashing import digest
@@ -173,6 +174,10 @@ class Call:
         return self._per_query(self._learned.fitted.predict(self._queries()), expected)
 
     @cached_property
+    def needs(self) -> set[Need]:
+        return self.method.needs_with(self._arguments(self.method))
+
+    @cached_property
     def captions(self) -> list[list[Caption]]:
         """For each query, the captions that the method gets."""
         written, queries = self.job.by_id(roles.CAPTIONS), self.job.dataset.queries
@@ -259,15 +264,30 @@ class Call:
             features.image, features.aligned = joiner.join(images), images[0]
         if questions := job.optional(roles.QUESTION_EMBEDDINGS):
             features.question = questions["query_question"]
-        if job.artifact.has(roles.CAPTIONS):
+        embedded = job.optional(roles.CAPTION_EMBEDDINGS) or {}
+        if "direction" in embedded:
+            features.changes = self._changes(embedded)
+        elif embedded:
             features.captions = [[caption.caption for caption in captions] for captions in self.captions]
             features.attributes = [[caption.attribute for caption in captions] for captions in self.captions]
-            features.caption_vectors = vectors = job.input(roles.CAPTION_EMBEDDINGS)["caption"][self._caption_donors]
+            features.caption_vectors = vectors = embedded["caption"][self._caption_donors]
             if joiner and np.isnan(vectors).all():  # with no usable caption, the stored array has no true width
                 features.caption_vectors = np.full((*vectors.shape[:2], queries.aligned.shape[1]), np.nan, np.float32)
         if predictions := job.optional(roles.PROBE):
             features.verdicts = list(map(_verdict_of, predictions))
         return queries
+
+    def _changes(self, embedded: Arrays) -> list[list[Change | None]]:
+        directions = list(embedded["direction"])  # so that equal changes share one object
+        return [
+            [
+                Change(str(change.attribute), change.old_value, str(change.new_value), directions[row])
+                if change.caption
+                else None
+                for change, row in zip(changes, rows, strict=False)
+            ]
+            for changes, rows in zip(self.captions, embedded["row"][self._caption_donors], strict=True)
+        ]
 
     def _arguments(self, method: Method) -> dict[str, Any]:
         return {key: value for key, value in self.job.settings.arguments.items() if key in method.keywords}

@@ -13,9 +13,11 @@ from circles.datasets.entry import DatasetEntry
 from circles.errors import CirclesError, unknown
 from circles.methods.candidates import Candidate
 from circles.methods.declare import built_in, of_kind
+from circles.methods.items import COUNTERFACTUAL_NEEDS, Need
 from circles.methods.kinds import Method, Predictor, Route, Selector
 from circles.models.entries import EncoderEntry, ModelEntry, WeightsEntry
 from circles.models.requests import USUAL_LIMIT
+from circles.pipeline import changes as named_changes
 from circles.pipeline import roles
 from circles.pipeline.answer_prompt import AnswerSettings
 from circles.pipeline.artifacts import LINKS, NO_MODEL, AnyArtifact, Artifact, Parents, RuntimeConfig, Stage
@@ -155,8 +157,12 @@ class Cell:
 
     @property
     def selects_with_vlm(self) -> bool:
+        """Changes need no VLM: with none, they come from the data set's vocabulary."""
         method = self.found.method
-        return "captions" in method.needs_with(self.arguments(method)) or "vlm" in method.tools
+        needs = method.needs_with(self.arguments(method))
+        if "captions" in needs or "vlm" in method.tools:
+            return True
+        return bool(needs & COUNTERFACTUAL_NEEDS) and self._changes(needs).has(roles.MODEL)
 
     @property
     def is_oracle(self) -> bool:
@@ -275,6 +281,9 @@ class Cell:
         if "captions" in needs:
             inputs[roles.CAPTIONS] = written = self._captions()
             inputs[roles.CAPTION_EMBEDDINGS] = self.embeddings("captions", captions=written)
+        elif needs & COUNTERFACTUAL_NEEDS:
+            inputs[roles.CAPTIONS] = written = self._changes(needs)
+            inputs[roles.CAPTION_EMBEDDINGS] = self.embeddings("changes", captions=written)
         if method.names:
             inputs[roles.LABEL_EMBEDDINGS] = self.embeddings("labels", of_method=method)
         if method.after:
@@ -292,11 +301,11 @@ class Cell:
             room=self._room if "vlm" in method.tools else None,
             ranked_labels=ranked_labels if ranked_labels > STORED_LABELS else None,
         )
-        if "captions" in needs:
+        if needs & COUNTERFACTUAL_NEEDS:
             is_replaced = cell_settings.random_counterfactuals and isinstance(method, Selector)
             settings.random_counterfactuals = cell_settings.seed if is_replaced else None
             settings.shuffled_captions = cell_settings.seed if cell_settings.shuffle_captions else None
-        words = [self.model_name] if "captions" in needs or "vlm" in method.tools else []
+        words = [self.model_name] if needs & COUNTERFACTUAL_NEEDS or "vlm" in method.tools else []
         return self.plan(
             heavy if method.tools or "pictures" in needs else light,
             [*words, self.method.name if found.code else method.name],
@@ -335,6 +344,20 @@ class Cell:
         )
         return self._asking(captions.STAGE, [style], settings, {roles.ATTRIBUTES: self._attributes()})
 
+    def _changes(self, needs: set[Need]) -> AnyArtifact:
+        style = named_changes.EVERY_VALUE if "changes" in needs else named_changes.ONE_VALUE
+        settings = captions.CaptionSettings(style=style, count=self.settings.attributes)
+        is_annotated = self.settings.attribute_source == "oracle"
+        inputs: Parents = {roles.ATTRIBUTES: self._attributes() if is_annotated else None}
+        if not (self.model and named_changes.most_calls(style, settings.count, is_annotated)):
+            return self.plan(captions.STAGE, [style], settings, inputs)
+        # Picking from a vocabulary takes the short templates, also with a model that gets the full ones.
+        short = load("short", "short", self.settings.prompt_wording)
+        names = named_changes.TEMPLATES[style]
+        settings.templates = {name: short[name] for name in names if name in short} | self._templates(names)
+        settings.room = self._room
+        return self._asking(captions.STAGE, [style], settings, inputs)
+
     def _asking(self, stage: Stage[A, T], words: list[str], settings: A, inputs: Parents) -> Artifact[A, T]:
         assert self.model
         inputs = {roles.MODEL: self.weights(self.model), **inputs}
@@ -354,7 +377,8 @@ class Cell:
 
 
 def _may_have_counterfactuals(method: Method) -> bool:
-    return "counterfactual_shots" in method.keywords or (not callable(method.needs) and "captions" in method.needs)
+    declared = () if callable(method.needs) else method.needs
+    return "counterfactual_shots" in method.keywords or bool(COUNTERFACTUAL_NEEDS.intersection(declared))
 
 
 def parameters_of(method: Method) -> list[str]:

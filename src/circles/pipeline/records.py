@@ -69,6 +69,11 @@ class Caption(Stored):
     new_value: str | None = None
 
 
+def change_phrase(attribute: str, value: str) -> str:
+    """The text whose vector stands for a value of an attribute."""
+    return f"{value} {attribute}"
+
+
 class Captions(PerQuery):
     captions: list[Caption]
     tokens: Tokens  # with those of the attributes

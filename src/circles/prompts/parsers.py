@@ -48,6 +48,18 @@ def attributes(reply: str, count: int, cut_off: bool = False) -> list[str]:
     return list(dict.fromkeys(names))[:count]
 
 
+def attribute_values(reply: str, count: int, cut_off: bool = False) -> dict[str, list[str]]:
+    """The lines such as "roof shape: flat, pointed, domed" that have at least two values."""
+    found: dict[str, list[str]] = {}
+    for line in _lines(reply.rpartition("\n")[0] if cut_off else reply, prefer_bullets=True):
+        name, _, listed = (part.strip() for part in line.partition(":"))
+        values = [re.sub(r"^(or|and) |\(.*", "", value.strip()).strip(" .\"'") for value in re.split(r"[,;|]", listed)]
+        values = list(dict.fromkeys(filter(None, values)))
+        if name and len(values) > 1 and all(len(text.split()) <= MAX_NAME_WORDS for text in (name, *values)):
+            found.setdefault(name, values)
+    return dict(list(found.items())[:count])
+
+
 def json_caption(reply: str) -> str | None:
     """The field `caption` of a complete JSON object, or else the last of its four fields."""
     for start in re.finditer(r"\{", reply):

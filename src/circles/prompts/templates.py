@@ -16,6 +16,7 @@ from circles.storage.files import read_text
 
 Templates = dict[str, str]
 WORDINGS = 3  # of each built-in set
+OPTIONAL = {"changes"}  # a folder counts as a whole set without these templates, which few methods use
 
 
 # It delimits a picture's index in rendered text. No user's text contains it, and no Jinja filter changes its digits.
@@ -48,8 +49,9 @@ def load(choice: str | Path | None, default: str, wording: int = 1) -> Templates
         custom.setdefault("turns", custom["answer"])
     if custom.keys() <= _built_in(default).keys():
         return _built_in(default, wording) | custom
-    if custom.keys() in (_built_in("full").keys(), _built_in("short").keys()):
-        return custom
+    for whole in map(_built_in, ("full", "short")):
+        if whole.keys() - OPTIONAL <= custom.keys() <= whole.keys():
+            return whole | custom
     known = _built_in("full") | _built_in("short")
     if stray := sorted(custom.keys() - known.keys()):
         raise CirclesError(f"prompts: {choice}: {unknown('template', stray[0], known)}")

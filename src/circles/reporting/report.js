@@ -67,6 +67,11 @@ function exampleView(example, pool, query) {
     element("figcaption", {}, ...asked.map((text) => element("div", {}, text)), element("b", {}, label), element("small", {}, example.source)));
 }
 
+function changeText(written) {
+  if (!written.new_value) return "";
+  return `Changed ${written.old_value ? `from ${written.old_value} ` : ""}to ${written.new_value}. `;
+}
+
 function answerView(name, answer, pool, query, open) {
   const verdict = answer.right === undefined ? "" : answer.right ? "right" : "wrong";
   const summary = element("summary", {}, element("b", {}, name), `: ${answer.text || "(empty)"} `, element("span", { className: verdict }, verdict && `(${verdict})`));
@@ -75,7 +80,7 @@ function answerView(name, answer, pool, query, open) {
   const foundBy = (number) => element("div", { className: "examples" },
     ...examples.filter((example) => example.attribute === number).map((example) => exampleView(example, pool, query)));
   const byCaption = captions.flatMap((written, number) => [
-    element("p", {}, `Attribute: ${written.attribute ?? "none"}. `, written.caption ? `Caption: ${written.caption}` : `Fallback: ${written.reason}.`),
+    element("p", {}, `Attribute: ${written.attribute ?? "none"}. `, changeText(written), written.caption ? `Caption: ${written.caption}` : `Fallback: ${written.reason}.`),
     foundBy(number)]);
   const asText = attributes ? element("p", {}, `Attributes as text: ${attributes.join("; ")}`) : "";
   return element("details", { open }, summary, asText, foundBy(undefined), ...byCaption);

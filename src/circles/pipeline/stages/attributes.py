@@ -1,6 +1,7 @@
 """Which attributes of an image decide the answer."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from functools import cache, partial
 
 from circles.datasets.items import Dataset, Item
@@ -26,9 +27,9 @@ def attributes(job: Job[AttributeSettings]) -> list[Attributes]:
         return oracle(job.labelled, job.shard_of(job.labelled.queries), count)
     queries = job.shard_of(for_the_vlm(job))
     runner, ids = PromptRunner(job.model(), job.settings.templates), [query.id for query in queries]
-    variables = [{"image": dataset.picture(query), "question": query.question} for query in queries]
     if "pick" not in runner.templates:
-        replies = runner.ask("attributes", ids, [values | {"count": count} for values in variables])
+        variables = [{"image": dataset.picture(query), "question": query.question, "count": count} for query in queries]
+        replies = runner.ask("attributes", ids, variables)
         return [
             Attributes(
                 id=query_id,
@@ -38,16 +39,22 @@ def attributes(job: Job[AttributeSettings]) -> list[Attributes]:
             )
             for query_id, reply in zip(ids, replies, strict=True)
         ]
-    picks: list[list[str]] = [[] for _ in queries]
-    names = list(vocabulary(dataset))
-    for _ in range(min(count, len(names))):
-        options = [[name for name in names if name not in picked] for picked in picks]
-        for picked, name in zip(picks, runner.choose("pick", ids, variables, options), strict=True):
-            picked += [name] if name else []
     return [
-        Attributes(id=query_id, attributes=picked, tokens=runner.tokens[query_id])
-        for query_id, picked in zip(ids, picks, strict=True)
+        Attributes(id=query_id, attributes=names, tokens=runner.tokens[query_id])
+        for query_id, names in zip(ids, picked(runner, dataset, queries, count), strict=True)
     ]
+
+
+def picked(runner: PromptRunner, dataset: Dataset, queries: Sequence[Item], count: int) -> list[list[str]]:
+    """Per query, the attributes that the model picks from the vocabulary, one at a time."""
+    ids, names = [query.id for query in queries], list(vocabulary(dataset))
+    variables = [{"image": dataset.picture(query), "question": query.question} for query in queries]
+    picks: list[list[str]] = [[] for _ in queries]
+    for _ in range(min(count, len(names))):
+        options = [[name for name in names if name not in earlier] for earlier in picks]
+        for earlier, name in zip(picks, runner.choose("pick", ids, variables, options), strict=True):
+            earlier += [name] if name else []
+    return picks
 
 
 def oracle(dataset: Dataset, queries: list[Item], count: int) -> list[Attributes]:

@@ -1,10 +1,11 @@
-"""Describes each query's image with one attribute changed."""
+"""Describes each query's image with one attribute changed, or only names the changes."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
 
 from circles.images.decoding import Picture
+from circles.pipeline import changes as named_changes
 from circles.pipeline import roles
 from circles.pipeline.artifacts import Artifact, Stage
 from circles.pipeline.job import Job
@@ -29,6 +30,26 @@ class CaptionSettings(AskingSettings, kw_only=True):
 
 
 def captions(job: Job[CaptionSettings]) -> list[Captions]:
+    records = _described(job) if job.settings.style in TEMPLATES else _named(job)
+    if unusable := [caption for record in records for caption in record.captions if not caption.caption]:
+        log.warning(
+            "%d of %d captions are unusable, so nearest neighbours take their place. The first: %s, %.200r",
+            len(unusable),
+            len(records) * job.settings.count,
+            unusable[0].reason,
+            unusable[0].reply,
+        )
+    return records
+
+
+def _named(job: Job[CaptionSettings]) -> list[Captions]:
+    settings, queries = job.settings, job.shard_of(for_the_vlm(job))
+    runner = PromptRunner(job.model(), settings.templates) if job.artifact.has(roles.MODEL) else None
+    true_attributes = job.by_id(roles.ATTRIBUTES)
+    return named_changes.changes(job.dataset, queries, runner, true_attributes, settings.style, settings.count)
+
+
+def _described(job: Job[CaptionSettings]) -> list[Captions]:
     """Per query, `count` captions."""
     dataset, queries, attributes = job.dataset, job.shard_of(for_the_vlm(job)), job.by_id(roles.ATTRIBUTES)
     style, templates = job.settings.style, job.settings.templates
@@ -62,14 +83,6 @@ def captions(job: Job[CaptionSettings]) -> list[Captions]:
         )
         records.append(
             Captions(id=listed.id, captions=query_captions, tokens=added(listed.tokens, runner.tokens[listed.id]))
-        )
-    if unusable := [caption for record in records for caption in record.captions if not caption.caption]:
-        log.warning(
-            "%d of %d captions are unusable, so nearest neighbours take their place. The first: %s, %.200r",
-            len(unusable),
-            len(records) * job.settings.count,
-            unusable[0].reason,
-            unusable[0].reply,
         )
     return records
 
@@ -152,10 +165,17 @@ def _compose(
 
 def _calls(artifact: Artifact[CaptionSettings, list[Captions]]) -> int:
     settings = artifact.settings
+    if settings.style not in TEMPLATES:
+        return named_changes.most_calls(settings.style, settings.count, artifact.has(roles.ATTRIBUTES))
     # A composed caption asks for the subject, three attributes, and the old and new value of each changed one.
     return (settings.style == "cirevl") + (
         1 + KEPT_ATTRIBUTES + 2 * settings.count if "compose" in settings.templates else settings.count
     )
+
+
+def _load(artifact: Artifact[CaptionSettings, list[Captions]]) -> int:
+    """A caption's reply takes about as long as 20 images, and a short reply as two."""
+    return 20 * artifact.settings.count if artifact.settings.style in TEMPLATES else 2 * _calls(artifact)
 
 
 STAGE = Stage(
@@ -167,5 +187,5 @@ STAGE = Stage(
     sharded=True,
     continues=True,
     calls=_calls,
-    load=lambda artifact: 20 * artifact.settings.count,  # a caption's reply takes about as long as 20 images
+    load=_load,
 )

@@ -1,4 +1,4 @@
-"""Unit vectors of images, questions, class names or captions."""
+"""Unit vectors of images, questions, class names or captions, and the directions of changes."""
 
 import re
 from collections.abc import Callable
@@ -13,10 +13,10 @@ from circles.pipeline import roles
 from circles.pipeline.artifacts import Stage
 from circles.pipeline.job import Job
 from circles.pipeline.outputs import Arrays, arrays
-from circles.pipeline.records import Stored
+from circles.pipeline.records import Caption, Stored, change_phrase
 from circles.pipeline.stages.sources import entry_of
 
-Subject = Literal["items", "questions", "open questions", "labels", "captions"]
+Subject = Literal["items", "questions", "open questions", "labels", "captions", "changes"]
 
 
 class EmbeddingSettings(Stored):
@@ -39,6 +39,8 @@ def embeddings(job: Job[EmbeddingSettings]) -> Arrays:
         return both_sides("image", lambda items, task: job.encoder().images(list(map(dataset.picture, items)), task))
     if subject == "captions":
         return {"caption": _of_captions(job, f"{task} captions")}
+    if subject == "changes":
+        return _of_changes(job, f"{task} changes")
     if subject == "labels":
         return {"label": job.for_pool("label", lambda: _of_classes(job, f"{task} labels"))}
     if subject == "open questions" and dataset.task == "classification":
@@ -77,6 +79,30 @@ def _of_captions(job: Job[EmbeddingSettings], task: str) -> np.ndarray:
     for place, vector in zip(usable, embedded, strict=True):
         vectors[place] = vector
     return vectors
+
+
+def _of_changes(job: Job[EmbeddingSettings], task: str) -> Arrays:
+    """The distinct directions, and for each query and change the row of its direction, or -1 if it has none."""
+    written, queries = job.by_id(roles.CAPTIONS), job.dataset.queries
+    rows = np.full((len(queries), max((len(record.captions) for record in written.values()), default=1)), -1)
+    distinct: dict[tuple[str, tuple[str, ...]], int] = {}
+    for position, query in enumerate(queries):
+        changes = written[query.id].captions if query.id in written else []
+        for number, change in enumerate(changes):
+            if change.caption:
+                rows[position, number] = distinct.setdefault((change.caption, _origins(change, changes)), len(distinct))
+    phrases = list(dict.fromkeys(phrase for new, origins in distinct for phrase in (new, *origins)))
+    vectors = dict(zip(phrases, job.encoder().texts(phrases, task), strict=True))
+    directions = [vectors[new] - np.mean([vectors[old] for old in origins], axis=0) for new, origins in distinct]
+    return {"direction": np.array(directions, np.float32), "row": rows}
+
+
+def _origins(change: Caption, changes: list[Caption]) -> tuple[str, ...]:
+    """The phrases that a change moves away from: that of the old value, or else those of all the other values."""
+    if change.old_value:
+        return (change_phrase(str(change.attribute), change.old_value),)
+    others = [other for other in changes if other.attribute == change.attribute and other is not change]
+    return tuple(str(other.caption) for other in others or [change])
 
 
 STAGE = Stage("embeddings", EmbeddingSettings, arrays("vectors.npz"), embeddings, batched=True)

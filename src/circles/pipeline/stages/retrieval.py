@@ -11,7 +11,7 @@ from circles.pipeline.artifacts import Stage
 from circles.pipeline.calls import Call, MethodSettings, is_oracle, method_version
 from circles.pipeline.job import Job
 from circles.pipeline.outputs import lines
-from circles.pipeline.records import Selection, Stored, added
+from circles.pipeline.records import Caption, Selection, Stored, added
 
 
 class Budget(Stored):
@@ -38,6 +38,10 @@ def retrieval(job: Job[MethodSettings]) -> list[Selection]:
             raise call.mistake(expected)
         if chosen.options is not None and not (chosen.options and set(chosen.options) <= set(job.dataset.classes)):
             raise call.mistake("`options` that are among `pool.classes`")
+        if any(example.attribute is not None and not 0 <= example.attribute < len(used) for example in examples):
+            raise call.mistake("examples whose `attribute` is the number of one of the query's `captions` or `changes`")
+        if "captions" not in call.needs:
+            examples, used = _without_unused_changes(examples, used)
         sources |= {example.source for example in examples}
         if placebo_seed is not None:
             examples = placebos.with_random_counterfactuals(examples, query, len(call.pool), placebo_seed)
@@ -50,15 +54,21 @@ def retrieval(job: Job[MethodSettings]) -> list[Selection]:
         if captions := written.get(query.id):
             record.captions, record.selection_tokens = used, added(captions.tokens, call.tokens[query.id])
             record.fallback = not all(caption.caption for caption in used)
-        if any(
-            example.attribute is not None and not 0 <= example.attribute < len(record.captions or ())
-            for example in examples
-        ):
-            raise call.mistake("examples whose `attribute` is the number of one of the query's `captions`")
         records.append(record)
     if placebo_seed is not None and "counterfactual" not in sources and not all(record.fallback for record in records):
         raise NotApplicable("no example has the `source` counterfactual, so the placebo has nothing to replace")
     return records
+
+
+def _without_unused_changes(examples: list[Example], changes: list[Caption]) -> tuple[list[Example], list[Caption]]:
+    """A method may be offered more changes than it makes. An unusable change stays, since it explains a fallback."""
+    made = {example.attribute for example in examples}
+    kept = [number for number, change in enumerate(changes) if number in made or not change.caption]
+    renumbered = [
+        example if example.attribute is None else example._replace(attribute=kept.index(example.attribute))
+        for example in examples
+    ]
+    return renumbered, [changes[number] for number in kept]
 
 
 def _checked(example: Any, decorated: bool) -> Example:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from circles.datasets.items import Dataset, Item
 from circles.errors import CirclesError
@@ -160,10 +160,7 @@ def _answer(labels: RowLabels, record: Prediction, right: bool | None) -> CaseAn
     return CaseAnswer(
         **asdict(labels),
         prediction=record.prediction,
-        captions=[
-            Caption(attribute=caption.attribute, caption=caption.caption, reason=caption.reason)
-            for caption in record.captions or ()
-        ],
+        captions=[replace(caption, reply=None) for caption in record.captions or ()],
         examples=[
             UsedExample(id=example.id, source=example.source, shown=example.shown, attribute=example.attribute)
             for example in record.examples
@@ -249,4 +246,5 @@ STAGE = Stage(
     thumbnails,
     opens_images=True,
     also_reads=_predictions,
+    version=2,
 )
