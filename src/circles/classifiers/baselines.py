@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
-from circles.datasets.splits import first_of_each, leave_group_out
+from circles.datasets.splits import leave_group_out
 from circles.errors import CirclesError
 from circles.methods.declare import classifier
 from circles.methods.items import Items, Verdict
@@ -38,11 +37,11 @@ class NearestNeighbours:
 
     @classmethod
     def fit(cls, pool: Items) -> Self:
-        """Leave-one-out picks `k`. An image is left out together with its copies, which would favour k = 1."""
+        """Leave-one-out picks `k`. An image is left out together with its group, which would favour k = 1."""
         widest = cls(pool, max(NEIGHBOUR_COUNTS))
-        tried = [row for row in widest.voters if pool.trusted[row]] or widest.voters
+        tried = [row for row in pool.distinct_rows if pool.trusted[row]] or pool.distinct_rows
         tried = tried[:: 1 + len(tried) // TUNING_ITEMS]
-        largest_group = max(Counter(pool.groups[row] for row in widest.voters).values())
+        largest_group = max(Counter(pool.groups[row] for row in pool.distinct_rows).values())
         neighbours = widest.nearest(pool, tried, widest.k + largest_group)
         others = {row: leave_group_out(rows, row, pool.groups) for row, rows in zip(tried, neighbours, strict=True)}
 
@@ -63,19 +62,14 @@ class NearestNeighbours:
             for rows, options in zip(neighbours, queries.options, strict=True)
         ]
 
-    @cached_property
-    def voters(self) -> list[int]:
-        """The pool rows that vote. Copies of an example have one vote between them."""
-        return first_of_each(zip(self.pool.groups, self.pool.questions, self.pool.labels, strict=True))
-
     def nearest(self, items: Items, rows: list[int], count: int) -> list[list[int]]:
-        """For each of those rows of `items`, the nearest voters."""
-        pool = self.pool
-        voters = self.voters if len(self.voters) < len(pool) else slice(None)  # a slice copies no vectors
+        """For each of those rows of `items`, the nearest examples. Copies of an example count once."""
+        pool, distinct = self.pool, self.pool.distinct_rows
+        voters = distinct if len(distinct) < len(pool) else slice(None)  # a slice copies no vectors
         terms = [(items.image[rows], pool.image[voters])]
         if pool.task != "classification":
             terms.append((items.question[rows], pool.question[voters]))
-        return [[self.voters[voter] for voter, _ in ranking] for ranking in top(terms, count)]
+        return [[distinct[voter] for voter, _ in ranking] for ranking in top(terms, count)]
 
     def vote(self, rows: Sequence[int], options: Sequence[str]) -> str:
         return _winner(Counter(self.pool.labels[row] for row in rows), options)

@@ -141,6 +141,12 @@ def _parser() -> argparse.ArgumentParser:
             metavar="GLOB",
             help="files or folders to leave out, such as '*_mask.png'; repeat it for several",
         )
+        reader.add_argument(
+            "--group",
+            metavar="PATTERN",
+            help="a regular expression that captures, from an image's path, what it shares with others, such as "
+            "'([^/_]+)_[^/]*$' for the patient in p17_left.jpg; `none` if all images are independent",
+        )
 
     for configurable in (check, run, plan, export, doctor, ask, label, audit):
         configurable.add_argument(

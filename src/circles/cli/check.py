@@ -19,7 +19,7 @@ TASKS = {"classification": "classification", "choice": "multiple choice", "open"
 
 def main(arguments: Namespace) -> int:
     config = load(options.config_files(arguments), options.overrides(arguments), dataset=options.entry(arguments.data))
-    entry = options.excluding(config.datasets[0], arguments.exclude)
+    entry = options.grouping(options.excluding(config.datasets[0], arguments.exclude), arguments.group)
     place = sources.place_of(entry, config.data_dir)
     if sources.is_fetched(entry) and not sources.is_drawn(entry) and not place.exists():
         raise CirclesError(f"{entry.name} is not downloaded. Run `circles run fetch --data {entry.name}` first.")

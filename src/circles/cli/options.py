@@ -50,6 +50,14 @@ def excluding(dataset: DatasetEntry, patterns: Sequence[str]) -> DatasetEntry:
     return dataset.model_copy(update={"exclude": [*dataset.exclude, *patterns]})
 
 
+def grouping(dataset: DatasetEntry, pattern: str | None) -> DatasetEntry:
+    """The entry with the pattern of `--group` as its `group`."""
+    if pattern is None:
+        return dataset
+    with explained("--group"):
+        return DatasetEntry.model_validate(dataset.model_dump(exclude_unset=True) | {"group": pattern})
+
+
 def whole_session(arguments: Namespace, data: Sequence[str], model: str | None, method: str) -> "Session":
     """A session whose pool has all the labelled images of `data`, or of the config's first data set.
 
@@ -68,6 +76,7 @@ def whole_session(arguments: Namespace, data: Sequence[str], model: str | None, 
     ]
     cell, cache = cell_of(configs[0]), configs[0].cache_dir.absolute()
     entries = [excluding(config.datasets[0], getattr(arguments, "exclude", [])) for config in configs]
+    entries = [grouping(dataset, getattr(arguments, "group", None)) for dataset in entries]
     DRAFTS.is_on = True
     dataset = whole(entries, configs[0].data_dir, cache, cell.settings.exif, cell.settings.bad_images)
     for note in dataset.notes:

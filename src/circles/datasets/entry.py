@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from circles import limits
 from circles.common.presets import presets, with_preset
 from circles.common.settings_model import Count, Fraction, Name, Strict, listed, no_booleans
+from circles.datasets.groups import NO_GROUPS, checked_pattern
 from circles.datasets.items import Task
 from circles.findings import Finding
 
@@ -43,11 +44,14 @@ class Columns(Strict):
     split: str | None = None
     id: str | None = None
     hint: str | None = None
+    group: Text | None = None  # rows with one value are not independent
     attributes: Annotated[list[Text], BeforeValidator(listed)] = []  # one column for each attribute
     by: Annotated[list[Text], BeforeValidator(listed)] = []  # further columns that a report or an export may hold
 
     def by_role(self) -> dict[str, list[str]]:
-        return {role: [name] if isinstance(name, str) else name for role, name in self if name and role != "by"}
+        """The columns that have one role alone. Those of `group` and `by` may have another too."""
+        named = {role: name for role, name in self if name and role not in ("group", "by")}
+        return {role: [name] if isinstance(name, str) else name for role, name in named.items()}
 
 
 class DatasetEntry(Strict):
@@ -58,6 +62,7 @@ class DatasetEntry(Strict):
     mirror: Annotated[str, Field(pattern=r"^https?://")] | None = None
     partial: bool = False
     holdout: Fraction | None = None
+    group: Annotated[Text, AfterValidator(checked_pattern)] | None = None  # captures the group from an image's path
     question: Text | None = None
     columns: Columns = Columns()
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
@@ -101,9 +106,11 @@ class DatasetEntry(Strict):
             raise ValueError("give `path` for your own data, or a preset with its `root`, but not both.")
         if self.preset and (self.columns != Columns() or self.task != presets()["datasets"][self.preset]["task"]):
             raise ValueError("`columns` and `task` are for your own data, which you give by `path`.")
-        for key in ("encoding", "exclude", "class_depth", "no_label", "index_base") if self.preset else ():
-            if getattr(self, key) not in (None, []):
+        for key in ("encoding", "exclude", "class_depth", "no_label", "index_base", "group") if self.preset else ():
+            if getattr(self, key) not in (None, [], NO_GROUPS):
                 raise ValueError(f"`{key}` is for your own data, which you give by `path`.")
+        if self.group == NO_GROUPS and self.columns.group:
+            raise ValueError("`group: none` contradicts the column under `columns: {group: ...}`. Remove one of them.")
         return self
 
     def accepts(self, kind: str) -> bool:

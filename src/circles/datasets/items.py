@@ -20,6 +20,7 @@ Task = Literal["classification", "choice", "open"]
 LabelSource = Literal["sampled", "reviewed", "predicted"]
 
 MANY_GROUPS = 100
+SUBJECT = "subject "  # starts the `split_group` of an item that has one
 REVIEWED = ("reviewed", "as doubtful")  # the column and value that the review page writes
 
 
@@ -36,13 +37,21 @@ class Item:
     digest: str = ""  # of the image file
     group: str = ""  # equal for resized or recompressed copies; empty if the image has none
     extras: tuple[tuple[str, str], ...] = ()  # the data's further columns, as (name, text)
-    # A data set's fingerprint hashes each item's repr, and adds this field only where it is not the default.
+    # A data set's fingerprint hashes each item's repr, and adds the next two fields only where they are not defaults.
     label_source: LabelSource = field(default="sampled", repr=False)
+    subjects: tuple[str, ...] = field(default=(), repr=False)  # what it shares with other items, such as a patient
+    subject_group: str = field(default="", repr=False)  # equal for items that subjects and copies connect
+    fold: int | None = field(default=None, repr=False)  # with `folds`: its examples come from the other folds
 
     @property
     def copy_group(self) -> str:
         """A key that is equal for all copies of the item's image."""
         return self.group or self.digest
+
+    @property
+    def split_group(self) -> str:
+        """A key that is equal for items that are not independent: copies, and those of one subject."""
+        return SUBJECT + self.subject_group if self.subject_group else self.copy_group
 
     def without_label(self) -> "Item":
         return replace(

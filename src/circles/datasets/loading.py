@@ -12,7 +12,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from circles.datasets import answers, merging, shortcuts, sources, splits, validation
+from circles.datasets import answers, groups, merging, shortcuts, sources, splits, validation
 from circles.datasets.entry import DatasetEntry
 from circles.datasets.items import Dataset, Item, labelled
 from circles.datasets.rendering import Rendered, Rendering
@@ -178,7 +178,7 @@ def _read_examples(entry: DatasetEntry, data_dir: Path, cache: Path) -> Rendered
 
 
 def _check_image_files(dataset: Rendered, entry: DatasetEntry, cache: Path, skip: bool) -> None:
-    """Gives each item its image's digest and group, and removes the items whose image can't be read."""
+    """Gives each item its image's digest and its group, and removes the items whose image can't be read."""
     names = {item.image for item in (*dataset.pool, *dataset.queries)}
     checked, faults = inspection.inspect(dataset.root, names, cache)
     identities = _identify_images(dataset, checked, dataset.root.joinpath, entry, cache)
@@ -190,7 +190,9 @@ def _check_image_files(dataset: Rendered, entry: DatasetEntry, cache: Path, skip
             if (identity := identities.get(item.image))
         ]
 
-    dataset.pool, dataset.queries = readable(dataset.pool), readable(dataset.queries)
+    pool = readable(dataset.pool)
+    items = groups.merged([*pool, *readable(dataset.queries)])
+    dataset.pool, dataset.queries = items[: len(pool)], items[len(pool) :]
     if faults and skip:
         dataset.skipped = faults
         dataset.findings.append(note("skipped-images", f"{len(faults):,} images are skipped:{listing(faults, 8)}"))
@@ -211,8 +213,8 @@ def _identify_images(
     dataset.rendering = Rendering.of(checked.values(), entry)
     dataset.findings += dataset.rendering.check_examples(checked)
     rendered = dataset.rendering.applied(checked)
-    groups = duplicates.groups(rendered, content_of, cache)
-    return {name: (image.digest, groups.get(image.digest, "")) for name, image in rendered.items()}
+    copies = duplicates.groups(rendered, content_of, cache)
+    return {name: (image.digest, copies.get(image.digest, "")) for name, image in rendered.items()}
 
 
 # Holding out queries
@@ -232,9 +234,9 @@ def _hold_out(dataset: Dataset, fraction: float, seed: int) -> None:
         dataset.findings.append(
             note("copies", f"{copied:,} items are resized or recompressed copies, and stay on one side.")
         )
-    # Only a sampled label can be a query. An image with any other label stays in the pool, and so do its copies.
-    staying = {item.copy_group for item in dataset.pool if item.label_source != "sampled"}
-    eligible = [item for item in dataset.pool if item.copy_group not in staying]
+    # Only a sampled label can be a query. An image with any other label stays in the pool, and so does its group.
+    staying = {item.split_group for item in dataset.pool if item.label_source != "sampled"}
+    eligible = [item for item in dataset.pool if item.split_group not in staying]
     _, held = splits.hold_out(eligible, fraction, seed, by_label)
     held_ids = {item.id for item in held}
     dataset.pool = [item for item in dataset.pool if item.id not in held_ids]

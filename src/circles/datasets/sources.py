@@ -88,7 +88,8 @@ def files_of(entry: DatasetEntry, place: Path, cache: Path, listed: Dataset | No
 
 
 def _described(item: Item) -> str:
-    return repr(item) if item.label_source == "sampled" else f"{item!r} {item.label_source}"
+    described = repr(item) if item.label_source == "sampled" else f"{item!r} {item.label_source}"
+    return f"{described} {item.subjects}" if item.subjects else described
 
 
 def _reader(entry: DatasetEntry) -> tuple[str, str]:

@@ -1,12 +1,13 @@
 """All splitting: held-out queries, samples of the pool, and folds for cross-validation.
 
-Items of one group, such as the copies of an image, are not independent, so no split separates them.
+Items of one group, such as the copies of an image or the photos of one patient, are not independent, so no split
+separates them.
 """
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from circles.datasets.items import Item
+from circles.datasets.items import SUBJECT, Item
 from circles.storage.hashing import digest
 
 CONTENT_HASH = 32  # characters; what follows in a digest says how the image is decoded
@@ -15,22 +16,38 @@ FOLDS = 8
 
 def hold_out(items: list[Item], fraction: float, seed: int, by_label: bool) -> tuple[list[Item], list[Item]]:
     """A pool and queries."""
-    groups = [item.copy_group[:CONTENT_HASH] for item in items]
-    label_of_group: dict[str, str | None] = {}
-    for item, group in zip(items, groups, strict=True):
-        label_of_group.setdefault(group, item.answer if by_label else None)
-    strata = defaultdict(list)
-    for group, label in label_of_group.items():
-        strata[label].append(group)
-    held = set()
-    for stratum in strata.values():
+    groups, held = list(map(_group_of, items)), set()
+    for stratum in _strata(items, by_label):
         count = min(max(1, round(fraction * len(stratum))), len(stratum) - 1) if fraction else 0  # one stays an example
         held.update(sorted(stratum, key=lambda group: digest("holdout", seed, group))[:count])
+    groups_of_label = defaultdict(set)
+    for item, group in zip(items, groups, strict=True) if by_label else ():
+        groups_of_label[str(item.answer)].add(group)
+    for _, of_label in sorted(groups_of_label.items()):
+        if of_label <= held and any(group.startswith(SUBJECT) for group in of_label):
+            held.remove(min(of_label))  # subjects with several labels took all the examples of this one
     pool: list[Item] = []
     queries: list[Item] = []
     for item, group in zip(items, groups, strict=True):
         (queries if group in held else pool).append(item)
     return pool, queries
+
+
+def _group_of(item: Item) -> str:
+    return item.split_group if item.subject_group else item.copy_group[:CONTENT_HASH]
+
+
+def _strata(items: Sequence[Item], by_label: bool) -> list[list[str]]:
+    """The groups of each label. The subjects that have several labels form a further stratum."""
+    label_of_group: dict[str, str | None] = {}
+    for item in items:
+        group, label = _group_of(item), item.answer if by_label else None
+        if label_of_group.setdefault(group, label) != label and item.subject_group:
+            label_of_group[group] = None
+    strata = defaultdict(list)
+    for group, label in label_of_group.items():
+        strata[label].append(group)
+    return [strata[label] for label in sorted(strata, key=repr)]
 
 
 def sample(items: list[Item], count: int, purpose: str, seed: int) -> list[int]:
@@ -98,9 +115,18 @@ def leave_group_out(rows: Iterable[int], held_out: int, groups: Sequence[str]) -
 
 
 def independent_rows(groups: Sequence[str], sampled: Sequence[bool]) -> list[int]:
-    """The rows that count as evidence: of each group, the first whose label comes from a fair sample."""
-    rows = [row for row, is_sampled in enumerate(sampled) if is_sampled]
-    return [rows[first] for first in first_of_each(groups[row] for row in rows)]
+    """The rows that count as evidence: of each group, one whose label comes from a fair sample.
+
+    Any copy stands for the others. A subject's row is drawn, because the first would favour the first class.
+    """
+    rows_of = defaultdict(list)
+    for row, is_sampled in enumerate(sampled):
+        if is_sampled:
+            rows_of[groups[row]].append(row)
+    return sorted(
+        rows[int(digest("evidence", group), 16) % len(rows) if group.startswith(SUBJECT) else 0]
+        for group, rows in rows_of.items()
+    )
 
 
 def first_of_each(keys: Iterable[Hashable]) -> list[int]:

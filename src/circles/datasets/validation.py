@@ -76,7 +76,8 @@ def check_conflicts(dataset: Dataset) -> list[Finding]:
 def withhold_scores(dataset: Dataset) -> list[Finding]:
     """Removes the label of each query that can't be scored fairly. Such a query still gets a prediction.
 
-    That is a query that is also in the pool, or whose image has several labels, or whose label circles predicted.
+    That is a query that is also in the pool, or whose subject is, or whose image has several labels, or whose label
+    circles predicted.
     A preset's queries all keep their labels, so that its scores stay comparable with published ones.
     """
     total, unlabelled = len(dataset.queries), sum(query.answer is None for query in dataset.queries)
@@ -84,8 +85,13 @@ def withhold_scores(dataset: Dataset) -> list[Finding]:
     in_pool = {_leak_key(item) for item in dataset.pool if item.copy_group in images}
     scored = [query for query in dataset.queries if query.answer is not None]
     copied = [query.id for query in scored if _leak_key(query) in in_pool]
+    subjects = {item.subject_group for item in dataset.pool} - {""}
+    related = [query.id for query in scored if query.subject_group in subjects and _leak_key(query) not in in_pool]
     predicted = [query.id for query in scored if query.label_source == "predicted"]
     findings = []
+    if related:
+        text = f"{len(related):,} of {total:,} queries have their group in the pool, and so are not scored"
+        findings.append(note("grouped-queries", f"{text}: {some(related, 3)}."))
     if copied:
         text = f"{len(copied):,} of {total:,} queries have their image, or a copy of it, and their question in the pool"
         findings.append(
@@ -94,14 +100,17 @@ def withhold_scores(dataset: Dataset) -> list[Finding]:
             else note("copied-queries", f"{text}, and so are not scored: {some(copied, 3)}.")
         )
     if not dataset.is_preset:
-        conflicts, withheld = _conflicts(dataset), {*copied, *predicted}
+        conflicts, withheld = _conflicts(dataset), {*copied, *related, *predicted}
         dataset.queries = [
             replace(query, answer=None, references=(), paper_references=())
             if query.id in withheld or (query.digest, query.question) in conflicts
             else query
             for query in dataset.queries
         ]
-        if copied and all(query.answer is None for query in dataset.queries):
+        if related and all(query.answer is None for query in dataset.queries):
+            text = "every labelled query has its group in the pool, so none is left to score."
+            findings = [stop("grouped-queries", f"{text} To divide all rows anew by their groups, add `folds: 5`.")]
+        elif copied and all(query.answer is None for query in dataset.queries):
             fix = "Remove the copies from the training split, or give that split alone as the data, to have it divided."
             findings = [stop("copied-queries", f"{text}, so none is left to score. {fix}")]
     if predicted:

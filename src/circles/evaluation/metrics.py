@@ -55,8 +55,8 @@ def score(dataset: Dataset, predictions: Mapping[str, str], rules: str) -> Score
 
 
 def clusters_of(queries: Sequence[Item]) -> np.ndarray:
-    """Queries that share an image, or a group of near-copies, are no independent evidence."""
-    return numbered(query.copy_group or query.image for query in queries)
+    """Queries that share an image, its copies or a subject are no independent evidence."""
+    return numbered(query.split_group or query.image for query in queries)
 
 
 def same_label(rules: str) -> Callable[[str], str]:

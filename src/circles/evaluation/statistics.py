@@ -1,7 +1,7 @@
 """95% intervals and paired tests. docs/experiments.md says why these.
 
 Scores come as one value per query, or as one row of them per seed. `clusters` numbers the queries, with one number
-for all that show the same picture.
+for all of a group.
 """
 
 from collections.abc import Hashable, Iterable, Sequence

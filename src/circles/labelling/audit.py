@@ -37,11 +37,11 @@ class Audit:
 def audit(session: Session) -> Audit:
     """The session's method judges each label without having seen it."""
     pool = session.dataset.pool
-    far = calibration.outliers(session.pool_vectors, [item.copy_group for item in pool])
+    far = calibration.outliers(session.pool_vectors, [item.split_group for item in pool])
     found = Audit(near_copies(pool), [pool[row] for row in far])
     if session.dataset.task != "classification":
         return found
-    sizes = Counter(label for label, _ in {(str(item.answer), item.copy_group) for item in pool})
+    sizes = Counter(label for label, _ in {(str(item.answer), item.split_group) for item in pool})
     found.small_classes = {label: sizes[label] for label in session.dataset.classes if sizes[label] < SMALL_CLASS}
     found.suspects = sorted(_suspects(session), key=lambda suspect: -suspect.lead)
     mixed = Counter(tuple(sorted((str(suspect.item.answer), suspect.suggested))) for suspect in found.suspects)
@@ -55,7 +55,8 @@ def audit(session: Session) -> Audit:
 
 def _suspects(session: Session) -> list[Suspect]:
     planned = session.cell.predictions
-    trials = HeldOutTrials(session.dataset, session.pipeline.runners, [Candidate(session.cell.method.name)], [planned])
+    candidate = Candidate(session.cell.method.name)
+    trials = HeldOutTrials(session.dataset, session.pipeline.runners, [candidate], [planned], every_image=True)
     outcomes = trials.run(0, range(trials.size)) or []
     judged = {item.copy_group: outcome for item, outcome in zip(trials.items, outcomes, strict=False)}
     return [

@@ -53,7 +53,7 @@ class Labeller:
         labels_of = Counter(digest for digest, _ in given)
         self._known = {digest: label for digest, label in given if labels_of[digest] == 1}
         trusted = [item.label_source == "sampled" for item in pool]
-        self._novelty = Novelty.fit(session.pool_vectors, [item.copy_group for item in pool], trusted)
+        self._novelty = Novelty.fit(session.pool_vectors, [item.split_group for item in pool], trusted)
         # A fold's few images would say nothing about a method that judges all its queries together.
         is_costly = calls_per_query(session.cell.predictions) and not session.decision
         self.can_be_tried = not (is_costly or session.cell.found.method.together)
@@ -81,7 +81,7 @@ class Labeller:
         """The classes of which no example can be held out, each with the number of examples that it lacks."""
         pool = self.session.dataset.pool
         fair, trained = (
-            Counter(label for label, _ in {(item.answer, item.copy_group) for item in items})
+            Counter(label for label, _ in {(item.answer, item.split_group) for item in items})
             for items in ([item for item in pool if item.label_source == "sampled"], pool)
         )
         missing = {label: max(1 - fair[label], 2 - trained[label]) for label in self.session.dataset.classes}

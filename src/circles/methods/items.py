@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,7 +23,7 @@ Need = Literal["images", "questions", "open questions", "captions", "changes", "
 COUNTERFACTUAL_NEEDS: frozenset[Need] = frozenset({"captions", "changes", "one change"})
 
 
-PER_ITEM = ("ids", "questions", "options", "keys", "groups", "trusted")
+PER_ITEM = ("ids", "questions", "options", "keys", "copies", "groups", "trusted")
 
 
 class Example(NamedTuple):
@@ -113,11 +114,15 @@ class Items:
     questions: Sequence[str] = ()
     options: Sequence[Sequence[str]] = ()  # of multiple-choice questions; otherwise each is empty
     keys: Sequence[tuple[Any, ...]] = ()  # seeds from an item's content, which no `limit` or file name changes
-    groups: Sequence[str] = ()  # equal for copies of one image
+    groups: Sequence[str] = ()  # equal for items that no split may separate: copies, and those of one subject
     trusted: Sequence[bool] = ()  # whether it was sampled fairly, and so can calibrate
     task: Task = "classification"
     classes: Sequence[str] = ()
+    copies: Sequence[str] = ()  # equal for copies of one image
     _results: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        self.copies = self.copies or self.groups
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -185,11 +190,16 @@ class Items:
         features["class_vectors"] = more.features.class_vectors
         return replace(more, features=Features(**features), _results={}, **per_item)
 
-    def without_copies(self) -> "Items":
-        """Of each image and its copies, one example for each question and label. A fairly sampled one is preferred."""
+    @cached_property
+    def distinct_rows(self) -> list[int]:
+        """Of each image and its copies, one row for each question and label. A fairly sampled one is preferred."""
         order = sorted(range(len(self)), key=lambda row: not self.trusted[row])
-        keys = ((self.groups[row], self.questions[row], self.labels[row]) for row in order)
-        if len(rows := sorted(order[first] for first in first_of_each(keys))) == len(self):
+        keys = ((self.copies[row], self.questions[row], self.labels[row]) for row in order)
+        return sorted(order[first] for first in first_of_each(keys))
+
+    def without_copies(self) -> "Items":
+        """The `distinct_rows` alone."""
+        if len(rows := self.distinct_rows) == len(self):
             return self
         features = {name: _taken(value, rows) for name, value in vars(self.features).items() if name != "class_vectors"}
         per_item = {name: _taken(getattr(self, name), rows) for name in PER_ITEM}

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from circles.datasets.items import Dataset
-from circles.datasets.splits import cross_validation
+from circles.datasets.splits import cross_validation, independent_rows
 from circles.errors import NotApplicable, PoolTooSmall
 from circles.evaluation.calibration import Curve, log_odds
 from circles.evaluation.metrics import is_right
@@ -29,20 +29,29 @@ class HeldOutTrials:
     """The `Trials` of a data set's pool. Each fold has a pipeline that is fitted without the fold's images."""
 
     def __init__(
-        self, dataset: Dataset, runners: Runners, candidates: Sequence[Candidate], recipes: Sequence[Recipe]
+        self,
+        dataset: Dataset,
+        runners: Runners,
+        candidates: Sequence[Candidate],
+        recipes: Sequence[Recipe],
+        every_image: bool = False,
     ) -> None:
+        """A group is one piece of evidence, so only one of its images is tried, unless `every_image` is set."""
         self.dataset, self.runners, self.candidates, self.recipes = dataset, runners, candidates, recipes
         self.calls, self.notes = 0, list[str]()
         allow_images(runners, recipes)
         pool = dataset.pool
         labels = [str(item.answer) for item in pool] if dataset.task == "classification" else None
-        self._splits = list(cross_validation([item.copy_group for item in pool], labels))
+        groups = [item.split_group for item in pool]
+        self._splits = list(cross_validation(groups, labels))
+        drawn = independent_rows(groups, [item.label_source == "sampled" for item in pool])
+        tried = {item.copy_group for item in (pool if every_image else (pool[row] for row in drawn))}
         # Copies of an image with one question are one piece of evidence.
         distinct = {
             (pool[row].copy_group, pool[row].question): (fold, row)
             for fold, (_, test) in enumerate(self._splits)
             for row in test
-            if pool[row].label_source == "sampled"
+            if pool[row].label_source == "sampled" and pool[row].copy_group in tried
         }
         order = [distinct[key] for key in sorted(distinct, key=lambda key: digest("trial", *key))]
         self._fold_of, self.items, self.size = [fold for fold, _ in order], [pool[row] for _, row in order], len(order)

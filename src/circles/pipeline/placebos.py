@@ -40,8 +40,8 @@ def caption_donors(queries: Sequence[Item], written: Mapping[str, Captions], see
         for position, query in enumerate(queries)
         if query.id in written and any(caption.caption for caption in written[query.id].captions)
     ]
-    order.sort(key=lambda position: digest("shuffled captions", seed, queries[position].copy_group))
-    images = [queries[position].copy_group for position in order]
+    order.sort(key=lambda position: digest("shuffled captions", seed, queries[position].split_group))
+    images = [queries[position].split_group for position in order]
     if len(set(images)) == 1:
         raise NotApplicable("`+shuffled-captions` needs captions of at least two images")
     donors, step = list(range(len(queries))), max(Counter(images).values(), default=0)

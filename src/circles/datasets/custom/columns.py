@@ -61,7 +61,7 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 
-def _columns_called(header: Sequence[str], name: str) -> list[int]:
+def columns_called(header: Sequence[str], name: str) -> list[int]:
     exact = [column for column, title in enumerate(header) if title.strip() == name]
     return exact or [column for column, title in enumerate(header) if plain(title) and plain(title) == plain(name)]
 
@@ -70,7 +70,7 @@ def matches(header: Sequence[str], role: str, named: Columns) -> list[int]:
     """The columns that may have the role: the ones that the user named, or else the ones with a usual name."""
     user_names = named.by_role()
     if role in user_names:
-        return [column for name in user_names[role] for column in _columns_called(header, name)]
+        return [column for name in user_names[role] for column in columns_called(header, name)]
     if role in ("label", "answers") and (named.label or named.answers):
         return []
     usual = set(USUAL_NAMES[role].split()) - {plain(name) for names in user_names.values() for name in names}
@@ -116,7 +116,7 @@ def roles(
     candidates = {role: matches(header, role, named) for role in USUAL_NAMES}
     for role, name in meant.items():
         if role not in user_names and not (role in ("label", "answers") and (named.label or named.answers)):
-            candidates[role] = _columns_called(header, name) if name else []
+            candidates[role] = columns_called(header, name) if name else []
     if not candidates["question"]:
         candidates["hint"] = candidates["hint"] if named.hint else []
     elif not named.label and (candidates["answers"] or has_answers):  # a benchmark's `category` groups its questions
@@ -130,7 +130,7 @@ def roles(
         unknown("column", name, header[:30])
         for role, names in user_names.items()
         for name in names
-        if not _columns_called(header, name) and (needs_labels or role not in ("label", "answers", "attributes"))
+        if not columns_called(header, name) and (needs_labels or role not in ("label", "answers", "attributes"))
     ]
     rivals = {role: places for role, places in candidates.items() if role != "answers"} | {
         "label": candidates["label"] + candidates["answers"]
@@ -150,7 +150,7 @@ def roles(
         error = RivalColumns if rival_labels else CirclesError if candidates["image"] else NoImageColumn
         raise error("\n".join(f"{file}: {problem}" for problem in problems[:8]))
     first = {role: places[0] for role, places in candidates.items() if places}
-    return Roles(first, options, [column for name in named.attributes for column in _columns_called(header, name)])
+    return Roles(first, options, [column for name in named.attributes for column in columns_called(header, name)])
 
 
 def _image_by_content(header: Sequence[str], holds_images: Callable[[int], bool], taken: set[int]) -> list[int]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from circles import limits
+from circles.datasets import groups
 from circles.datasets.answers import label_key
 from circles.datasets.entry import DatasetEntry
 from circles.datasets.items import Dataset, Item, LabelSource, Task
@@ -30,6 +31,12 @@ class Row(NamedTuple):
     traits: tuple[str, ...] = ()
     annotator: str = ""
     label_source: LabelSource = "sampled"
+    subject: str = ""  # from the column of `group`
+    unpacked_from: str = ""  # the path that a table gives an image which it holds itself
+
+    @property
+    def path(self) -> str:
+        return self.unpacked_from or self.image
 
 
 @dataclass
@@ -73,6 +80,7 @@ def as_dataset(listing: Listing, entry: DatasetEntry) -> Dataset:
             dataset.findings.append(stop(kind, f"{row.where}: {problem}"))
         answer = max(row.answers, key=row.answers.count, default=None)
         question = row.question or entry.question or DEFAULT_QUESTION
+        subjects = groups.subjects_of(row.path, entry.group, answer if task == "classification" else None)
         item = Item(
             item_id,
             row.image,
@@ -83,6 +91,7 @@ def as_dataset(listing: Listing, entry: DatasetEntry) -> Dataset:
             traits=row.traits,
             extras=row.extras,
             label_source=row.label_source,
+            subjects=(row.subject, *subjects) if row.subject else subjects,
         )
         (dataset.queries if answer is None or row.split in query_splits else dataset.pool).append(item)
     if task == "classification":

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from circles.datasets import groups
 from circles.datasets.custom import columns, labels, table_files
 from circles.datasets.custom.columns import Roles
 from circles.datasets.custom.listing import Listing, Row
@@ -125,7 +126,10 @@ def _add_rows(listing: Listing, source: Source, file: str, table: Table, split: 
     several = "answers" in places and header[places["answers"]].strip().lower().endswith("s")
     lists = several or (answer_column is not None and _holds_lists(table, answer_column))
     width = max(column for column, name in enumerate(header, 1) if name.strip())
+    group_column = _group_column(listing, source, file, header, is_needed=answer_column is not None)
     used = {*places.values(), *roles.options}
+    if group_column is not None and header[group_column].strip() not in source.entry.columns.by:
+        used.add(group_column)
     unread = [column for column, name in enumerate(header) if column not in used and _has_name(name)]
     unread.sort(key=lambda column: header[column].strip() != source.entry.shortcut)  # only the first few are kept
     annotator_column = next((column for column in unread if _ANNOTATOR.fullmatch(columns.plain(header[column]))), None)
@@ -167,6 +171,8 @@ def _add_rows(listing: Listing, source: Source, file: str, table: Table, split: 
                 traits=_traits(header, row, roles.attributes),
                 annotator="" if annotator_column is None else columns.text(row[annotator_column]),
                 label_source=table.label_sources.get(number, "sampled"),
+                subject="" if group_column is None else _subject(row[group_column]),
+                unpacked_from=name,
             )
         )
     located = locate_images(rows, listing, source, file)
@@ -187,6 +193,20 @@ def _add_rows(listing: Listing, source: Source, file: str, table: Table, split: 
     further = [header[column].strip() for column in unread if header[column].strip() not in known]
     listing.findings += _further_columns(further, rows)
     listing.findings += _unread_options(rows, [header[column].strip() for column in unread])
+
+
+def _group_column(listing: Listing, source: Source, file: str, header: list[str], is_needed: bool) -> int | None:
+    if not (name := source.entry.columns.group):
+        return None
+    places = columns.columns_called(header, name)
+    if not places and is_needed:
+        listing.findings.append(stop("group-column", f"{file}: under `group`, {unknown('column', name, header[:30])}"))
+    return next(iter(places), None)
+
+
+def _subject(cell: Any) -> str:
+    text = columns.text(cell)
+    return "" if labels.is_missing(text) else groups.subject(text)
 
 
 def _further_columns(names: list[str], rows: list[Row]) -> Iterator[Finding]:
