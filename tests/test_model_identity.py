@@ -180,7 +180,7 @@ def like_vllm_with_tokens(heard):
         assert heard["add_special_tokens"] is False
         return 200, {}, json.dumps({"tokens": list(heard["prompt"].encode())}).encode()
     rule = heard.get("structured_outputs", {"choice": ["free"]})
-    tokens = re.findall(r"<\[(\d+)\]>", rule.get("grammar", "").split("|")[-1])
+    tokens = re.findall(r"<\[(\d+)\]>", rule.get("grammar", "").split(" | never")[0].split("|")[-1])
     return bytes(map(int, tokens)).decode() or rule["choice"][0]
 
 

@@ -6,6 +6,7 @@ docs/architecture.md has the command. It needs an environment with both vLLM and
 import gc
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -115,6 +116,27 @@ def test_as_a_server(project, tmp_path):
     with vllm_serve(tmp_path / "server.log") as address:
         served = answers(project, backend="openai", base_url=address)
     compare("As a server", served, answers(project))
+
+
+def test_each_set_of_choices_gets_its_own_masks_whatever_was_asked_before():
+    import torch
+    import xgrammar
+
+    from circles.models.requests import vllm_grammar
+
+    words, chance = [*(f"w{number}" for number in range(12)), *"0123456789abcdef", "</s>"], random.Random(0)
+    end = len(words) - 1
+    compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo(words, stop_token_ids=[end]))
+    mask = xgrammar.allocate_token_bitmask(1, len(words))
+    for _ in range(400):
+        choices = [chance.choices(range(12), k=chance.randint(1, 3)) for _ in range(chance.randint(1, 4))]
+        matcher = xgrammar.GrammarMatcher(compiler.compile_lark(vllm_grammar(choices)))
+        for length, token in enumerate([*choices[0], end]):
+            matcher.fill_next_token_bitmask(mask)
+            xgrammar.apply_token_bitmask_inplace(logits := torch.zeros(1, len(words)), mask)
+            expected = {[*choice, end][length] for choice in choices if choice[:length] == choices[0][:length]}
+            assert set(logits[0].isfinite().nonzero().flatten().tolist()) == expected
+            assert matcher.accept_token(token)
 
 
 def test_an_overlong_prompt_is_refused_alone(tmp_path):

@@ -165,6 +165,15 @@ def token_alternatives(sequences: Iterable[Sequence[int]]) -> str:
     return " | ".join(" ".join(f"<[{token}]>" for token in tokens) for tokens in sequences)
 
 
+def vllm_grammar(sequences: Iterable[Sequence[int]]) -> str:
+    """xgrammar 0.2.8 caches masks by a rule's shape and text, but not its token ids, and so mixes up sets of choices.
+
+    The rule `never` matches nothing. It is there to give each set a text of its own.
+    """
+    allowed = token_alternatives(sequences)
+    return f'start: {allowed} | never\nnever: never "{digest(allowed)}"'
+
+
 # Estimates of token counts, for when no tokenizer is at hand.
 
 

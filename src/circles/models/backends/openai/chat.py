@@ -22,6 +22,7 @@ from circles.models.requests import (
     Request,
     likeliest_reply,
     token_alternatives,
+    vllm_grammar,
     with_and_without_space,
 )
 
@@ -54,11 +55,7 @@ def _llama_token_grammar(client: Client, texts: Sequence[str]) -> dict[str, Any]
 
 
 def _vllm_token_grammar(client: Client, choices: Sequence[str]) -> dict[str, Any]:
-    return {
-        "structured_outputs": {
-            "grammar": f"start: {token_alternatives(map(client.vllm_tokens, with_and_without_space(choices)))}"
-        }
-    }
+    return {"structured_outputs": {"grammar": vllm_grammar(map(client.vllm_tokens, with_and_without_space(choices)))}}
 
 
 def _schema(_: Client, choices: Sequence[str]) -> dict[str, Any]:

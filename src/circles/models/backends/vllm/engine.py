@@ -18,7 +18,7 @@ from circles.models import hardware, torch_setup, vision_features
 from circles.models.backends.vllm.scoring import Finish, Scoring
 from circles.models.entries import ModelEntry
 from circles.models.registry import Loading
-from circles.models.requests import NotFinite, Refusal, Reply, Request, token_alternatives, tokenized_choices, too_long
+from circles.models.requests import NotFinite, Refusal, Reply, Request, tokenized_choices, too_long, vllm_grammar
 from circles.models.vision_features import FeatureFiles, PlaceholderStore
 from circles.storage.cache import Cache
 from circles.storage.files import mark_as_own
@@ -127,13 +127,13 @@ class VllmBackend:
     def _sampling(self, request: Request) -> dict[str, Any]:
         from vllm.sampling_params import StructuredOutputsParams
 
-        allowed = token_alternatives(tokens for tokens, _ in tokenized_choices(self.tokenizer, request.choices))
+        allowed = [tokens for tokens, _ in tokenized_choices(self.tokenizer, request.choices)]
         return {
             "temperature": request.temperature,
             "max_tokens": request.max_tokens,
             "seed": request.seed,
             "logprobs": 0,  # 0 asks for the chosen tokens' log-probabilities only
-            "structured_outputs": StructuredOutputsParams(grammar=f"start: {allowed}") if allowed else None,
+            "structured_outputs": StructuredOutputsParams(grammar=vllm_grammar(allowed)) if allowed else None,
         }
 
     def _step(self, running: dict[str, _Pending]) -> Iterator[tuple[int, Reply | Refusal]]:
