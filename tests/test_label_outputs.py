@@ -120,6 +120,8 @@ def test_captions_fit_label_studio_s_template(cli, label):
     Path("export.json").write_text(json.dumps([task | {"id": number} for number, task in enumerate(export, 1)]))
     dataset = prepared({"path": "export.json", "holdout": 0})
     assert [(Path(item.image).name, item.answer) for item in dataset.pool] == [("0.png", "A red wall.")]
+    cli("label", "new", *given, "--data", "export.json", "--question", "What?", *FAKES[:2], "shots=2")
+    assert read_csv("labels.csv")[0]["label"] == "A red wall."
 
 
 def test_a_saved_review_finds_its_images_from_anywhere_and_no_others(label, browser, tmp_path, monkeypatch):

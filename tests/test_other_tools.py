@@ -1,5 +1,6 @@
 """What Label Studio, VLMEvalKit, FiftyOne and Roboflow write is read as they mean it, or stops."""
 
+import base64
 import json
 from pathlib import Path
 
@@ -62,6 +63,17 @@ def test_an_imported_label_never_passes_for_an_annotation():
 def test_branches_of_a_taxonomy_that_end_alike_stay_apart():
     tasks = [[["cat", "other"]], [["dog", "other"]], [["dog", "pug"]]]
     assert read(studio_json("kind", "taxonomy", "taxonomy", tasks))[0].classes == ["cat/other", "dog/other", "pug"]
+
+
+def test_captions_are_open_answers_without_a_question_too():
+    assert read(studio_json("caption", "textarea", "text", [["A cat."], ["A dog."]]))[0].task == "open"
+
+
+def test_vlmevalkit_s_open_questions_may_stand_among_multiple_choice():
+    images = [base64.b64encode(photo(Path("1.png"), seed=seed).read_bytes()).decode() for seed in range(2)]
+    rows = [f"0\t{images[0]}\tWhich?\tcat\tdog\tB", f"1\t{images[1]}\tHow many?\t\t\t12"]
+    Path("bench.tsv").write_text("\n".join(["index\timage\tquestion\tA\tB\tanswer", *rows]))
+    assert list(read("bench.tsv")[1].values()) == [("dog",), ("12",)]
 
 
 def test_the_choice_for_a_box_is_no_label_of_the_image():

@@ -123,6 +123,8 @@ def label_studio(output: Output, folders: StudioFolders, has_classes: bool) -> I
             prediction |= {} if row.confidence is None else {"score": round(row.confidence, 4)}
             urls = dict.fromkeys(["image"] if has_classes else ["image", "captioning"], folders.url(row.image))
             data = {**urls, "review": bool(row.doubts), "reason": "; ".join(row.doubts)}
+            if row.item and not has_classes:  # a corrected answer counts only for the question that it answers
+                data["question"] = row.item.question
             task = {"meta": {"made_by": "circles"}, "data": data, "predictions": [prediction]}
             target.write(next(separators) + json.dumps(task).encode())
 

@@ -122,6 +122,8 @@ def _add_rows(listing: Listing, source: Source, file: str, table: Table, split: 
         ]
     listing.lettered |= bool(roles.options)
     listing.counts_from_zero |= table.counts_from_zero
+    listing.may_lack_choices |= table.may_lack_choices
+    listing.task = listing.task or table.task
     listing.findings += table.findings
     several = "answers" in places and header[places["answers"]].strip().lower().endswith("s")
     lists = several or (answer_column is not None and _holds_lists(table, answer_column))
