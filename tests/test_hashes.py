@@ -45,6 +45,8 @@ OTHER_VALUES = {
     "shuffle_labels": True,
     "diversity": 0.1,
     "shift_weight": 3,
+    "dpp_scale": 1,
+    "mdl_sets": 2,
     "contrast_classes": 2,
     "cascade_share": 0.5,
     "cascade_method": "random",

@@ -15,6 +15,23 @@ rule retrieval:
         "{params.circles} retrieval {wildcards.name} --log {log:q}"
 
 
+rule retrieval_from_file:
+    """Read each query's examples from a file of your own."""
+    input:
+        dag.stage("listed").inputs,
+    output:
+        "results/listed/{name}/retrieval.jsonl",
+    log:
+        "results/logs/listed/{name}.log",
+    localrule: True
+    conda:
+        dag.environment()
+    params:
+        circles=dag.command,
+    shell:
+        "{params.circles} listed {wildcards.name} --log {log:q}"
+
+
 rule baselines:
     """Answer with a classifier, which needs no VLM."""
     input:

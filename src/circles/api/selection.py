@@ -1,6 +1,7 @@
 """Selection on plain vectors."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Literal, get_args
 
 import numpy as np
@@ -25,13 +26,14 @@ def select(
     similarity: str = "image",
     question_similarity: bool = True,
     diversity: float = 0.5,
+    dpp_scale: float = 0.1,
     seed: int = 0,
     keys: Sequence[str] | None = None,
 ) -> list[list[Example]]:
     """Choose `shots` examples from the pool for each query, in prompt order. Ties go to the earlier pool row.
 
     Args:
-        method: none, random, rices, muier, mmices, circles, mmices-original or diverse.
+        method: none, random, rices, muier, mmices, circles, mmices-original, diverse, similar-question or dpp.
         counterfactual_shots: how many of the examples `circles` finds by caption; half by default.
         captions: for `circles`, (queries, attributes, d). A row of NaN is an unusable caption, whose share of
             the budget goes to nearest neighbours.
@@ -39,6 +41,7 @@ def select(
         similarity: how `rices` and `circles` find neighbours: image, image+image-text or image+text-text.
         question_similarity: whether the search by caption also compares questions, where there are any.
         diversity: for `diverse`, from 0 (RICES) to 1 (as unlike each other as possible).
+        dpp_scale: for `dpp`, above 0. A larger one gives more varied examples.
         seed, keys: a query's `random` examples depend on these alone. Its key is its position by default.
     """
     known = {name: selector for name, selector in of_kind(Selector).items() if selector.on_plain_vectors}
@@ -57,6 +60,8 @@ def select(
         raise CirclesError(f"counterfactual_shots ({counterfactual_shots}) must be from 0 to shots ({shots}).")
     if keys is not None and len(keys) != len(queries):
         raise CirclesError(f"There are {len(keys)} keys for {len(queries)} queries.")
+    if not (isinstance(dpp_scale, Real) and dpp_scale > 0):
+        raise CirclesError(f"`dpp_scale` must be a number above 0, not {dpp_scale!r}.")
     declared = known[method]
     if declared.zero_shot or not shots:
         return [[] for _ in range(len(queries))]
@@ -68,6 +73,7 @@ def select(
         "similarity": similarity,
         "question_similarity": question_similarity and not (pool.question is None and queries.question is None),
         "diversity": diversity,
+        "dpp_scale": dpp_scale,
         "seed": _plain(seed),
     }
     arguments = {**declared.defaults, **{key: offered[key] for key in declared.keywords if key in offered}}

@@ -49,6 +49,8 @@ def cell_of(config: Config) -> Cell:
         _ = cell.predictions  # planning finds the other mistakes
     if cell.settings.attribute_source == "oracle":
         raise CirclesError("The oracle needs a query's label, which a new image lacks. Set `attribute_source: model`.")
+    if cell.is_oracle:
+        raise CirclesError(f"{entry.name} uses an oracle, which needs a label that a new image lacks. Choose another.")
     return cell
 
 

@@ -60,7 +60,7 @@ class Settings(SettingsOfMethods):
     prompts: Literal["full", "short"] | Path | None = None
     limit: Count | None = None
     seed: Whole = 0
-    answers: Literal["constrained", "free", "likelihood"] = "constrained"
+    answers: Literal["constrained", "free", "likelihood", "calibrated"] = "constrained"
     scoring: Literal["standard", "paper"] = "standard"
     exif: Literal["apply", "ignore"] = "apply"
     bad_images: Literal["error", "skip"] = "error"
@@ -110,6 +110,7 @@ class MethodEntry(Strict):
     name: Name
     method: str | None = None
     function: Annotated[str, Field(pattern=r".+:\w+$")] | None = None
+    selections: Path | None = None  # a file that lists each query's examples
     settings: dict[str, Any] = {}
 
     @classmethod
@@ -119,13 +120,17 @@ class MethodEntry(Strict):
             return entry
         if entry.get("function"):
             return {"name": str(entry["function"]).rpartition(":")[2], **entry}
+        if entry.get("selections"):
+            return {"name": Path(str(entry["selections"])).stem, **entry}
         return {"name": entry.get("method"), **entry, "method": entry.get("method") or entry.get("name")}
 
     @model_validator(mode="after")
     def _known(self) -> Self:
         if self.function and self.method:
             raise ValueError("give `method` for one of ours or `function` for your own, but not both.")
-        if not self.function and self.base not in built_in():
+        if self.selections and (self.function or self.method):
+            raise ValueError("`selections` takes the place of `method` and `function`. Give only one of them.")
+        if self.method and self.base not in built_in():
             raise ValueError(unknown("method", self.base, built_in()))
         for control in self.controls:
             if control not in CONTROLS:

@@ -67,6 +67,11 @@ def extras_of(record: Mapping[str, object], *columns: str) -> tuple[tuple[str, s
     return tuple((column, str(record[column])) for column in columns if record.get(column))
 
 
+def attribute_name(column: str) -> str:
+    """How `traits` spell the attribute that a column holds."""
+    return " ".join(column.replace("_", " ").replace(":", " ").split())
+
+
 def divides_into_groups(values: Sequence[str]) -> bool:
     """Whether a column's values can group the items. With a different value for most items, it is free text."""
     return len(set(values)) <= max(MANY_GROUPS, len(values) / 2)

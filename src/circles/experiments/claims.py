@@ -91,7 +91,7 @@ def _row(rows: list[Row], wanted: Mapping[str, Any]) -> Row | None:
         elif rows:
             target = EXTREMES[value](row.varied[key] for row in rows) if value in EXTREMES else value
             rows = [row for row in rows if row.varied.get(key) == target]
-    return next((row for row in rows if not row.cells[0].method.function), None)
+    return next((row for row in rows if row.cells[0].method.method), None)
 
 
 def _is_renamed(row: Row, method: str) -> bool:

@@ -15,6 +15,8 @@ DEFAULTS = {
     "circles": "CIRCLES",
     "circles-sweep": "CIRCLES-sweep",
     "circles-shift": "CIRCLES-shift",
+    "dpp": "DPP",
+    "mdl": "MDL",
     "rices+attribute-text": "RICES with the attributes as text",
     "rices+half-budget": "RICES at half the budget",
     "no-vlm": "No VLM",

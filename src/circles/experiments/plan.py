@@ -174,6 +174,7 @@ def _require_one_place_per_name(experiments: dict[str, Experiment]) -> None:
         named: list[tuple[str, str, object]] = [
             ("data sets", cell.dataset.name, cell.dataset.path or cell.dataset.root)
         ]
+        named += [("files of selections", cell.method.name, cell.method.selections)] if cell.method.selections else []
         weights = (cell.model, cell.settings.encoder, *cell.settings.image_encoders)
         named += [(entry.KIND, entry.name, entry.model) for entry in weights if entry]
         for kind, name, place in named:

@@ -20,6 +20,7 @@ ANSWERS = {
     "constrained": "Where labels form a closed set, decoding was restricted to them",
     "free": "Decoding was unrestricted",
     "likelihood": "Where labels form a closed set, the likeliest was taken",
+    "calibrated": "Where labels form a closed set, the likeliest was taken after contextual calibration",
 }
 SCORING = {
     "standard": "normalised and matched against all references",
@@ -162,7 +163,8 @@ def _method(row: Row, experiment: Experiment, shown: Names) -> str:
     }
     changed = {key: value for key, value in (changed | dict(cell.parameters)).items() if key not in row.varied}
     facts = ["a method of our own"] if cell.method.function else []
-    facts += [shown(cell.method.base)] if not cell.method.function and cell.method.base != cell.method.name else []
+    facts += ["examples that were listed in a file"] if cell.method.selections else []
+    facts += [shown(cell.method.base)] if cell.method.method and cell.method.base != cell.method.name else []
     facts += [_assignments(changed)] if changed else []
     return shown(cell.method.name) + (f" ({' with '.join(facts)})" if facts else "")
 

@@ -1,6 +1,6 @@
 """How a method declares itself, and how it is found. Ours and a user's take the same decorators.
 
-A method's keywords name the settings that are both hashed and passed to it. Two keywords are tools: `vlm` and `embed`.
+A method's keywords name the settings that are both hashed and passed to it. The others are its `TOOLS`.
 """
 
 import importlib
@@ -15,11 +15,10 @@ from typing import Any, TypeVar, cast, get_args
 from circles import plugins
 from circles.errors import CirclesError, unknown
 from circles.methods.items import COUNTERFACTUAL_NEEDS, Items, Need, Vectors
-from circles.methods.kinds import Method, Needs, Predictor, Selector, Setting
+from circles.methods.kinds import TOOLS, Method, Needs, Predictor, Selector, Setting
 
 M = TypeVar("M", bound=Method)
 IMAGES: tuple[Need, ...] = ("images",)
-TOOLS = ("vlm", "embed")
 RESERVED = ("method", "code", "declared", "room")  # a spec has these beside the keywords
 PACKAGES = ("selectors", "classifiers")
 
@@ -84,6 +83,8 @@ def _check(declared: Method) -> None:
         raise refuse(f"`needs` can have only one of {' and '.join(map(repr, sorted(both)))}.")
     if taken := [keyword for keyword in declared.keywords if keyword in RESERVED]:
         raise refuse(f"a parameter can't be called `{taken[0]}`. Rename it.")
+    if declared.calls not in declared.keywords and not (isinstance(declared.calls, int) and declared.calls > 0):
+        raise refuse("`calls` is a whole number above 0, or the name of one of its keywords.")
     step = "predict" if isinstance(declared, Predictor) else "select"
     if inspect.isclass(declared.function) and not hasattr(declared.function, step):
         raise refuse(f"give the class a `{step}(self, queries)`.")
@@ -101,6 +102,7 @@ def method(
     after: str | None = None,
     closed: bool = False,
     together: bool = False,
+    calls: int | str = 1,
 ) -> Callable[[Any], Any]:
     """Declare a selector, which returns each query's examples as pool rows or `Example`s.
 
@@ -113,8 +115,9 @@ def method(
         after: a built-in classifier, for `queries.verdicts`.
         closed: whether it applies only to a closed set of classes.
         together: whether it must get all queries at once, because its result for one depends on the others.
+        calls: how often it asks the VLM for each query, or the keyword that says so. Only plans of cost read it.
     """
-    return declare(Selector, name, needs=needs, names=names, after=after, closed=closed, together=together)
+    return declare(Selector, name, needs=needs, names=names, after=after, closed=closed, together=together, calls=calls)
 
 
 def classifier(
@@ -125,9 +128,12 @@ def classifier(
     after: str | None = None,
     closed: bool = False,
     together: bool = False,
+    calls: int | str = 1,
 ) -> Callable[[Any], Any]:
     """Like `method`, but it returns each query's answer as a text or a `Verdict`. A class has `predict(queries)`."""
-    return declare(Predictor, name, needs=needs, names=names, after=after, closed=closed, together=together)
+    return declare(
+        Predictor, name, needs=needs, names=names, after=after, closed=closed, together=together, calls=calls
+    )
 
 
 def _declaration(value: Any) -> Method | None:
@@ -175,6 +181,10 @@ def undecorated(function: Callable[..., Any] | None) -> Selector:
     return selector
 
 
+# What planning knows of selections from a file. The stage `listed` reads them, so no function is called.
+FROM_FILE = Selector(name="from-file", function=lambda: None, keywords=("shots",))
+
+
 def to_json(method: Method) -> dict[str, Any] | None:
     """All that planning needs to know of a user's method, for when its file is not at hand."""
     if not method.decorated:
@@ -190,7 +200,7 @@ def to_json(method: Method) -> dict[str, Any] | None:
         "closed": method.closed,
         "names": method.names,
         "after": method.after,
-    }
+    } | ({} if method.calls == 1 else {"calls": method.calls})
 
 
 def from_json(description: dict[str, Any] | None) -> Method:

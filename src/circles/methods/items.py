@@ -102,6 +102,7 @@ class Features:
     changes: Sequence[Sequence[Change | None]] | None = None
     pictures: Sequence["Picture"] | None = None
     labels: Sequence[str] | None = None
+    columns: Sequence[Sequence[tuple[str, str]]] | None = None  # per item, as (name, text)
     verdicts: Sequence[Verdict] | None = None
 
 
@@ -150,6 +151,13 @@ class Items:
         if self.features.labels is None:
             raise CirclesError("A method reads `labels`, which only the pool of a data set has.")
         return self.features.labels
+
+    @property
+    def columns(self) -> Mapping[str, Sequence[str]]:
+        """The pool's further columns by name, with "" for an empty cell."""
+        if self.features.columns is None:
+            raise CirclesError("A method reads `columns`, which only the pool has: a query's could reveal its label.")
+        return self.once(_Columns)
 
     @property
     def class_vectors(self) -> np.ndarray:
@@ -211,6 +219,19 @@ class Items:
             self._results[function, arguments] = function(self, *arguments)
         result: T = self._results[function, arguments]
         return result
+
+
+class _Columns(dict[str, list[str]]):
+    def __init__(self, items: Items) -> None:
+        rows = [dict(pairs) for pairs in items.features.columns or ()]
+        names = dict.fromkeys(name for row in rows for name in row)
+        super().__init__({name: [row.get(name, "") for row in rows] for name in names})
+
+    def __missing__(self, name: str) -> list[str]:
+        raise CirclesError(
+            f"A method reads the column '{name}', but the pool offers {', '.join(self) or 'none'}. The shortcut and "
+            "true attributes are kept from all methods."
+        )
 
 
 def _concatenated(first: Any, second: Any) -> Any:

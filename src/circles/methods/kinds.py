@@ -14,6 +14,8 @@ from circles.methods.items import COUNTERFACTUAL_NEEDS, Items, Need
 
 Plan = TypeVar("Plan", covariant=True)
 Needs = Collection[Need] | Callable[..., Collection[Need]]  # a function gets the method's arguments
+VLM_TOOLS = frozenset({"vlm", "label_scores", "answer_scores"})
+TOOLS = VLM_TOOLS | {"embed"}  # the keywords that get a function of `pipeline/tools.py`
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Method:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)  # the annotation of each keyword that is a `Setting`
     tools: frozenset[str] = frozenset()
+    calls: int | str = 1  # how often its tools ask the VLM for each query, or the keyword that says so
     needs: Needs = ()
     ignores: Callable[..., Collection[str]] | None = None  # the keywords that have no effect, given the arguments
     closed: bool = False  # it applies only to a closed set of classes
@@ -94,6 +97,10 @@ class Method:
 
     def needs_with(self, arguments: Mapping[str, Any]) -> set[Need]:
         return set(self.needs(**arguments) if callable(self.needs) else self.needs)
+
+    @property
+    def asks_vlm(self) -> bool:
+        return bool(self.tools & VLM_TOOLS)
 
     @property
     def shows_examples(self) -> bool:
@@ -137,7 +144,7 @@ class Predictor(Method):
 
     def runs_with(self, has_model: bool, any_model: bool) -> bool:
         has_captions = not callable(self.needs) and bool(COUNTERFACTUAL_NEEDS.intersection(self.needs))
-        return has_model == ("vlm" in self.tools or has_captions)
+        return has_model == (self.asks_vlm or has_captions)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -132,6 +132,14 @@ def token_trie(sequences: Sequence[Sequence[int]]) -> dict[tuple[int, ...], list
     return {prefix: list(tokens) for prefix, tokens in following.items()}
 
 
+def probabilities(request: Request, reply: Reply) -> dict[str, float]:
+    """For a scored request, each choice's share, or else the probability of the free reply. A refusal has none."""
+    if not (request.choices and reply.scores):
+        return {reply.text.strip(): math.exp(score) for score in reply.scores}
+    weights = np.exp(np.array(reply.scores) - max(reply.scores))
+    return dict(zip(request.choices, (weights / weights.sum()).tolist(), strict=True))
+
+
 def likeliest_reply(request: Request, scores: Sequence[float], prompt_tokens: int, lengths: Sequence[int]) -> Reply:
     """The reply to a scored request. A tie goes to the first choice."""
     if not all(map(math.isfinite, scores)):

@@ -1,19 +1,29 @@
 """Builds the prompt that asks for a query's answer."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
 from circles.datasets.items import Dataset, Item
-from circles.images.decoding import Picture
-from circles.pipeline.prompt_runner import AskingSettings
+from circles.errors import CirclesError
+from circles.images.decoding import Picture, content_digest
+from circles.models.requests import Request
+from circles.pipeline.prompt_runner import AskingSettings, room_for
 from circles.pipeline.records import Prediction, UsedExample
 from circles.prompts.templates import Rendered, Traced, trace
 from circles.storage.hashing import digest
 
+if TYPE_CHECKING:
+    from circles.models.cache import Model
+
 Parts = tuple[str | Picture, ...]
+# The empty query of contextual calibration. The image is a raw PGM file, whose bytes no library's version can change.
+_GREY = b"P5 224 224 255\n" + bytes([128]) * 224 * 224
+BLANK, NO_QUESTION = Picture(content_digest(_GREY), _GREY), "N/A"
 
 
 class AnswerSettings(AskingSettings, kw_only=True):
@@ -49,7 +59,29 @@ class Prompter:
     def label(self, example: UsedExample) -> str:
         return str(self.pool[example.id].answer if example.shown is None else example.shown)
 
-    def prompt(self, query: Item, record: Prediction) -> Prompt:
+    def request(
+        self, query: Item, prompt: Prompt, record: Prediction, scored: bool, first: Prediction | None = None
+    ) -> Request:
+        """A greedy request. `first` is a classifier's verdict, from which a shortlist comes."""
+        settings = self.settings
+        labels = tuple(query.options or record.options or self.dataset.classes)
+        choices = () if settings.answers == "free" else labels
+        if settings.shortlist and not query.options:
+            choices = _shortlisted(choices, settings.shortlist, list(map(self.label, prompt.examples)), first)
+        return Request(
+            prompt.parts,
+            room_for(choices, settings.max_tokens),
+            choices,
+            0.0,
+            about=query.id,
+            scored=scored,
+            turns=prompt.turns,
+            labels=labels,
+            is_answer=True,
+        )
+
+    def prompt(self, query: Item, record: Prediction, is_blank: bool = False) -> Prompt:
+        """A blank prompt has the same examples, but a grey image and no question of the query's own."""
         settings, examples = self.settings, record.examples
         if settings.shuffle_labels:
             others = _shuffled(examples, "shuffle", self.identity(query))
@@ -57,12 +89,19 @@ class Prompter:
                 replace(example, shown=self.label(other)) for example, other in zip(examples, others, strict=True)
             ]
         examples = self._ordered(examples, query)
-        parts, tags = self._render(query, record, examples, settings.turns)
+        picture = BLANK if is_blank else self.dataset.picture(query)
+        if is_blank and self._questions != {query.question}:
+            query = dataclasses.replace(query, question=NO_QUESTION)
+        parts, tags = self._render(query, picture, record, examples, settings.turns)
         turns = tuple(position for position in tags if isinstance(parts[position], str))
         if examples and not tags:  # with no picture to follow, a second rendering follows the answers
-            tags = self._render(query, record, examples, True).tags
+            tags = self._render(query, picture, record, examples, True).tags
         shown = [examples[tag] for tag in dict.fromkeys(tags.values())] if tags else examples
         return Prompt(*_trimmed(parts, turns), shown)
+
+    @cached_property
+    def _questions(self) -> set[str]:
+        return {item.question for item in self.pool.values()}
 
     def _ordered(self, examples: list[UsedExample], query: Item) -> list[UsedExample]:
         if self.settings.order != "shuffled":
@@ -72,7 +111,9 @@ class Prompter:
         headings = list(dict.fromkeys(example.attribute for example in mixed))
         return sorted(mixed, key=lambda example: headings.index(example.attribute))
 
-    def _render(self, query: Item, record: Prediction, examples: list[UsedExample], trace_answers: bool) -> Rendered:
+    def _render(
+        self, query: Item, picture: Picture, record: Prediction, examples: list[UsedExample], trace_answers: bool
+    ) -> Rendered:
         dataset, settings = self.dataset, self.settings
 
         def shown(position: int, example: UsedExample) -> dict[str, Any]:
@@ -103,7 +144,7 @@ class Prompter:
             classes=dataset.classes if record.options is None else record.options,
             constrained=settings.answers != "free",
             query={
-                "image": dataset.picture(query),
+                "image": picture,
                 "question": settings.wording if settings.wording and usual else query.question,
                 "options": query.options,
             },
@@ -117,6 +158,19 @@ def _shuffled(examples: list[UsedExample], purpose: str, seed: object) -> list[U
         examples[position]
         for position in sorted(range(len(examples)), key=lambda position: digest(purpose, seed, position))
     ]
+
+
+def require_turns(model: "Model", settings: AnswerSettings) -> None:
+    if settings.turns and not model.gives("turns"):
+        raise CirclesError(f"{model.entry.name} takes no chat turns. Set `turns: false`, or use another back end.")
+
+
+def _shortlisted(
+    choices: tuple[str, ...], size: str | int, shown: list[str], first: Prediction | None
+) -> tuple[str, ...]:
+    if isinstance(size, int):
+        shown = [label for label in (first and first.ranking) or () if label in choices][:size]
+    return tuple(label for label in choices if label in shown) or choices
 
 
 def _trimmed(parts: Parts, turns: tuple[int, ...]) -> tuple[Parts, tuple[int, ...]]:

@@ -82,7 +82,7 @@ class RuntimeConfig(Stored):
 
     entry: dict[str, Any] = {}  # the whole entry of the data set, model or encoder
     is_model: bool = False
-    place: str = ""  # where the data lies
+    place: str = ""  # where the data or a file of selections lies
     fetched: bool = False
     function: str = ""  # a user's method
 

@@ -1,16 +1,15 @@
 """Fits and calls a method inside a job. The method gets only what it declared, and what it returns is checked."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from msgspec import field
 
 from circles.datasets import shortcuts, splits
-from circles.datasets.items import Dataset, Item
+from circles.datasets.items import Dataset, Item, attribute_name
 from circles.errors import CirclesError, NotApplicable
 from circles.methods import declare
 from circles.methods.items import Change, Example, Features, Items, Joiner, Need, Verdict
@@ -21,10 +20,8 @@ from circles.pipeline.job import Job
 from circles.pipeline.outputs import Arrays
 from circles.pipeline.records import Caption, Prediction, Stored, UsedExample, best_scores
 from circles.pipeline.stages.embeddings import require_classes
+from circles.pipeline.tools import Tools
 from circles.storage.hashing import digest
-
-if TYPE_CHECKING:
-    from circles.images.decoding import Picture
 
 USERS_METHOD = "own"  # stands in a spec for the name of a user's method, because that name can't change a result
 
@@ -74,6 +71,7 @@ class MethodSettings(Stored):
     # The seed of each placebo that applies.
     random_counterfactuals: int | None = field(default=None, name="random counterfactuals")
     shuffled_captions: int | None = field(default=None, name="shuffled captions")
+    answer_prompt: dict[str, Any] | None = field(default=None, name="answer prompt")  # for the tool `answer_scores`
 
     def stored(self) -> dict[str, Any]:
         optional = {key: value for key, value in super().stored().items() if key not in ("arguments", "pool")}
@@ -101,48 +99,11 @@ def is_oracle(artifact: Artifact[MethodSettings, Any]) -> bool:
     return not artifact.settings.code and method_of(artifact).oracle
 
 
-def _title(job: MethodJob) -> str:
-    return job.artifact.unhashed.function or job.settings.method
-
-
-class Tools:
-    """The `vlm` and `embed` of a method. A fitted method keeps them, and they serve whichever job is calling it."""
-
-    def __init__(self, job: MethodJob, method: Method) -> None:
-        self.job, self.task = job, method.name
-        self.tokens: Counter[str] = Counter()  # what the method's prompts have cost in that job, by query
-
-    def serve(self, job: MethodJob) -> None:
-        if job is not self.job:
-            self.job, self.tokens = job, Counter()
-
-    def embed(self, texts: Sequence[str]) -> np.ndarray:
-        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
-            raise CirclesError(f"{_title(self.job)}: `embed` takes a list of texts.")
-        return self.job.encoder().texts(list(texts))
-
-    def vlm(
-        self, prompts: Sequence[Sequence["str | Picture"]], choices: Sequence[str] = (), max_tokens: int = 64
-    ) -> list[str]:
-        from circles.images.decoding import Picture
-        from circles.models.requests import Request
-        from circles.pipeline.prompt_runner import room_for
-
-        part_lists = [(prompt,) if isinstance(prompt, str) else prompt for prompt in prompts]
-        is_sound = all(
-            np.iterable(parts) and all(isinstance(part, str | Picture) for part in parts) for parts in part_lists
-        )
-        if isinstance(prompts, str) or isinstance(choices, str) or not is_sound:
-            raise CirclesError(f"{_title(self.job)}: `vlm` takes a list of prompts, each a list of texts and pictures.")
-        requests = [Request(tuple(parts), room_for(choices, max_tokens), tuple(choices)) for parts in part_lists]
-        replies = self.job.model().generate(requests, self.task)
-        # A prompt's tokens count for the first query that it shows, or else for each query in turn.
-        queries = self.job.dataset.queries
-        ids = {query.digest: query.id for query in queries}
-        for number, (request, reply) in enumerate(zip(requests, replies, strict=True)):
-            shown = [ids[picture.digest] for picture in request.pictures if picture.digest in ids]
-            self.tokens[shown[0] if shown else queries[number % len(queries)].id] += reply.tokens
-        return [reply.text.strip() for reply in replies]
+def calls_per_query(artifact: Artifact[MethodSettings, Any]) -> int:
+    """As the method declares them. A user's code is not loaded for this."""
+    settings = artifact.settings
+    calls = (declare.from_json(settings.declared) if settings.code else method_of(artifact)).calls
+    return calls if isinstance(calls, int) else int(settings.arguments[calls])
 
 
 @dataclass(frozen=True)
@@ -161,9 +122,10 @@ class Call:
     def __init__(self, job: MethodJob, require_size: Callable[[int], None]) -> None:
         """`require_size` raises if a pool of that size is too small."""
         self.job, self._require_size = job, require_size
+        self.title = job.artifact.unhashed.function or job.settings.method
         self._vectors: dict[str, list[np.ndarray]] = {}
         self._learned = learned = job.fitted(self._fit, self._add)
-        learned.tools.serve(job)
+        learned.tools.serve(self)
         self.method, self.pool, self.tokens = learned.method, learned.items, learned.tools.tokens
 
     def select(self, expected: str) -> list[Any]:
@@ -205,7 +167,7 @@ class Call:
 
     def mistake(self, expected: str) -> CirclesError:
         queries = len(self.job.dataset.queries)
-        return CirclesError(f"{_title(self.job)} must return, for each of the {queries} queries, {expected}.")
+        return CirclesError(f"{self.title} must return, for each of the {queries} queries, {expected}.")
 
     def _per_query(self, returned: Any, expected: str) -> list[Any]:
         results = list(returned) if np.iterable(returned) and not isinstance(returned, str) else None
@@ -220,7 +182,7 @@ class Call:
         rows, items = job.settings.pool.apply(job.dataset)
         self._require_size(len(items))
         images = [_take(vectors, rows) for vectors in self._images("pool_image")]
-        joiner, tools = Joiner.fit(images) if images else None, Tools(job, method)
+        joiner, tools = Joiner.fit(images) if images else None, Tools(self, method.name, items)
         arguments = self._arguments(method) | {name: getattr(tools, name) for name in method.tools}
         fitted = method.fit(self._examples(method, rows, items, joiner), **arguments)
         return _Learned(method, tools, rows, items, joiner, self._returned(fitted, "fit"))
@@ -231,21 +193,21 @@ class Call:
             return self._fit()
         size = len(self.job.dataset.pool)
         rows = list(range(size - len(examples), size))
-        learned.tools.serve(self.job)
+        learned.tools.serve(self)
+        learned.tools.pool = items = learned.items + examples
         fitted = learned.fitted.add(self._examples(learned.method, rows, examples, learned.joiner))
-        return replace(
-            learned, rows=learned.rows + rows, items=learned.items + examples, fitted=self._returned(fitted, "add")
-        )
+        return replace(learned, rows=learned.rows + rows, items=items, fitted=self._returned(fitted, "add"))
 
     def _returned(self, fitted: Any, step: str) -> Any:
         if fitted is None:
-            raise CirclesError(f"{_title(self.job)}: its `{step}` returned nothing. Return the fitted object.")
+            raise CirclesError(f"{self.title}: its `{step}` returned nothing. Return the fitted object.")
         return fitted
 
     def _examples(self, method: Method, rows: list[int], items: list[Item], joiner: Joiner | None) -> Items:
         examples = self._items(items, method)
         features = examples.features
         features.labels = [str(item.answer) for item in items]
+        features.columns = [_open_columns(item, self.job.dataset.shortcut) for item in items]
         if joiner:
             images = [_take(vectors, rows) for vectors in self._images("pool_image")]
             features.image, features.aligned = joiner.join(images), images[0]
@@ -275,6 +237,8 @@ class Call:
                 features.caption_vectors = np.full((*vectors.shape[:2], queries.aligned.shape[1]), np.nan, np.float32)
         if predictions := job.optional(roles.PROBE):
             features.verdicts = list(map(_verdict_of, predictions))
+        if self.method.oracle:
+            features.labels = [query.answer or "" for query in job.labelled.queries]
         return queries
 
     def _changes(self, embedded: Arrays) -> list[list[Change | None]]:
@@ -294,7 +258,7 @@ class Call:
 
     def _items(self, items: list[Item], method: Method) -> Items:
         dataset = self.job.dataset
-        needs_pictures = "pictures" in method.needs_with(self._arguments(method)) or "vlm" in method.tools
+        needs_pictures = "pictures" in method.needs_with(self._arguments(method)) or method.asks_vlm
         return Items(
             [item.id for item in items],
             Features(pictures=list(map(dataset.picture, items)) if needs_pictures else None),
@@ -316,6 +280,14 @@ class Call:
                 role = roles.further_embeddings(len(self._vectors[side]))
                 self._vectors[side].append(vectors[side])
         return self._vectors[side]
+
+
+def _open_columns(item: Item, shortcut: str) -> tuple[tuple[str, str], ...]:
+    """Its further columns, but for the shortcut and the true attributes, by which a method is judged."""
+    if not item.extras:
+        return ()
+    attributes = {trait.partition(": ")[0] for trait in item.traits}
+    return tuple(pair for pair in item.extras if pair[0] != shortcut and attribute_name(pair[0]) not in attributes)
 
 
 def _take(vectors: np.ndarray, rows: list[int]) -> np.ndarray:

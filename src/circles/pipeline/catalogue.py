@@ -42,6 +42,8 @@ class Catalogue:
         return self._planned[key][1]
 
     def method(self, entry: MethodEntry) -> Found:
+        if entry.selections:
+            return Found(declare.FROM_FILE)
         if not entry.function:
             return Found(built_in()[entry.base])
         if (key := (entry.function, entry.name)) not in self._methods:

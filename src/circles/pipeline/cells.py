@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from circles import limits
 from circles.config.schema import Config
 from circles.config.settings import CONTROLS, PLACEBOS, MethodEntry, Settings
 from circles.datasets.entry import DatasetEntry
@@ -34,6 +35,7 @@ from circles.pipeline.stages import (
     decisions,
     embeddings,
     items,
+    listed,
     metrics,
     predictions,
     retrieval,
@@ -43,6 +45,7 @@ from circles.pipeline.stages import (
     weights,
 )
 from circles.prompts.templates import Templates, load
+from circles.storage.files import require_file
 
 S = TypeVar("S", bound=Stored)
 A = TypeVar("A", bound=AskingSettings)
@@ -152,6 +155,8 @@ class Cell:
     @cached_property
     def selection(self) -> Artifact[MethodSettings, list[Selection]]:
         """The examples that the cell's selector chooses. A cascade's selector is that of its route."""
+        if self.method.selections:
+            return self._listed(self.method.selections)
         selector = Found(built_in()[self.route.selector]) if self.route else self.found
         return self._called(selector, retrieval.STAGE, selections.STAGE)
 
@@ -160,7 +165,7 @@ class Cell:
         """Changes need no VLM: with none, they come from the data set's vocabulary."""
         method = self.found.method
         needs = method.needs_with(self.arguments(method))
-        if "captions" in needs or "vlm" in method.tools:
+        if "captions" in needs or method.asks_vlm:
             return True
         return bool(needs & COUNTERFACTUAL_NEEDS) and self._changes(needs).has(roles.MODEL)
 
@@ -201,8 +206,18 @@ class Cell:
         return self._called(self.found, baselines.STAGE, verdicts.STAGE)
 
     def _answered(self) -> Artifact[AnswerSettings, list[Prediction]]:
+        cell_settings, settings = self.settings, self._answer_settings(self.settings)
+        # Without classes a shortlist has no effect, so the classifier must not make the cell inapplicable.
+        by_classifier = isinstance(settings.shortlist, int) and self.dataset.task in (None, "classification")
+        inputs: Parents = {
+            roles.RETRIEVAL: self.selection,
+            roles.ATTRIBUTES: self._attributes() if cell_settings.attributes_as_text else None,
+            roles.SHORTLIST: self._after(SHORTLISTER, int(settings.shortlist or 0)) if by_classifier else None,
+        }
+        return self._asking(predictions.STAGE, [self.method.name], settings, inputs)
+
+    def _answer_settings(self, cell_settings: Settings) -> AnswerSettings:
         assert self.model
-        cell_settings = self.settings
         settings = AnswerSettings(
             answers=cell_settings.answers,
             temperature=cell_settings.temperature,
@@ -219,14 +234,22 @@ class Cell:
         )
         if cell_settings.temperature or cell_settings.shuffle_labels or cell_settings.order == "shuffled":
             settings.seed, settings.repeat = cell_settings.seed, cell_settings.repeat
-        # Without classes a shortlist has no effect, so the classifier must not make the cell inapplicable.
-        by_classifier = isinstance(settings.shortlist, int) and self.dataset.task in (None, "classification")
-        inputs: Parents = {
-            roles.RETRIEVAL: self.selection,
-            roles.ATTRIBUTES: self._attributes() if cell_settings.attributes_as_text else None,
-            roles.SHORTLIST: self._after(SHORTLISTER, int(settings.shortlist or 0)) if by_classifier else None,
-        }
-        return self._asking(predictions.STAGE, [self.method.name], settings, inputs)
+        return settings
+
+    def _prompt_for_trials(self) -> AnswerSettings:
+        """The answer prompt on which a method tries examples. A control is left out, so that it selects the same."""
+        plain = {"temperature": 0, "votes": 1, "shortlist": None, "example_images": True, "shuffle_labels": False}
+        answers = "free" if self.settings.answers == "free" else "likelihood"
+        return replace(self, or_vote=False)._answer_settings(self.settings.changed(plain | {"answers": answers}))
+
+    def _listed(self, path: Path) -> Artifact[MethodSettings, list[Selection]]:
+        """As with data, the file's path is not hashed, and its content decides whether the artifact is current."""
+        file = listed.file_for(path, self.dataset.name)
+        if not self.catalogue.stored_only:
+            require_file(file, limits.TABLE_BYTES)
+        name = self.method.name
+        settings = MethodSettings(method=name, arguments=self.arguments(self.found.method), pool=self.pool_view)
+        return self.plan(listed.STAGE, [name], settings, {}, unhashed=RuntimeConfig(place=str(file)))
 
     def on_its_pool(self, name: str | None = None, **changes: Any) -> "Cell":
         """This method or another, for a job that has already removed and relabelled what the settings say."""
@@ -239,7 +262,8 @@ class Cell:
     def answered_by_best_of(self, candidates: Callable[[bool], Sequence[Candidate]]) -> Artifact[Any, list[Prediction]]:
         strategy = self.found.method
         arguments, cell_settings = self.arguments(strategy), self.settings
-        scored = {"answers": "likelihood", "temperature": 0, "votes": 1}
+        answers = "calibrated" if cell_settings.answers == "calibrated" else "likelihood"
+        scored = {"answers": answers, "temperature": 0, "votes": 1}
         recipes: Parents = {
             Role(f"candidate:{number}"): self.on_its_pool(candidate.method, **scored, **candidate.changes).predictions
             for number, candidate in enumerate(candidates(bool(self.model)))
@@ -290,7 +314,7 @@ class Cell:
             inputs[roles.PROBE] = self._after(method.after, arguments[method.ranked_by] if method.ranked_by else 0)
         if "embed" in method.tools:
             inputs[roles.ENCODER] = self.weights(cell_settings.encoder)
-        if "vlm" in method.tools and self.model:
+        if method.asks_vlm and self.model:
             inputs[roles.MODEL] = self.weights(self.model)
         settings = MethodSettings(
             method=USERS_METHOD if found.code else method.name,
@@ -298,14 +322,17 @@ class Cell:
             pool=pool,
             code=found.code,
             declared=found.declared,
-            room=self._room if "vlm" in method.tools else None,
+            room=self._room if method.asks_vlm else None,
             ranked_labels=ranked_labels if ranked_labels > STORED_LABELS else None,
         )
+        if "answer_scores" in method.tools:
+            settings.answer_prompt = self._prompt_for_trials().stored()
+            inputs |= {roles.ATTRIBUTES: self._attributes()} if cell_settings.attributes_as_text else {}
         if needs & COUNTERFACTUAL_NEEDS:
             is_replaced = cell_settings.random_counterfactuals and isinstance(method, Selector)
             settings.random_counterfactuals = cell_settings.seed if is_replaced else None
             settings.shuffled_captions = cell_settings.seed if cell_settings.shuffle_captions else None
-        words = [self.model_name] if needs & COUNTERFACTUAL_NEEDS or "vlm" in method.tools else []
+        words = [self.model_name] if needs & COUNTERFACTUAL_NEEDS or method.asks_vlm else []
         return self.plan(
             heavy if method.tools or "pictures" in needs else light,
             [*words, self.method.name if found.code else method.name],

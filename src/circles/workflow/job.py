@@ -92,7 +92,7 @@ def run_job(
         _publish(run, action, subject)
     else:
         artifact = run.artifact(stage_named(action), subject)
-        runners = Runners(Path(run.cache_dir), accounts=run.accounts_folder)
+        runners = Runners(Path(run.cache_dir), artifact.stage.images(artifact), run.accounts_folder)
         if into:
             with _reserved_devices(batches.members_of(artifact)[0]):
                 compute(artifact, runners, into, *map(int, shard.split("-of-")))

@@ -78,7 +78,9 @@ def _joined(problems: list[str]) -> list[str]:
 
 def rough_tokens(artifact: AnyArtifact, entry: ModelEntry) -> float:
     """Guesses the tokens of a prompt whose data is not on disk."""
-    images = predictions.images_shown(artifact) if artifact.stage is predictions.STAGE else 1
+    images = (
+        predictions.images_shown(artifact) if artifact.stage is predictions.STAGE else artifact.stage.images(artifact)
+    )
     per_image = entry.image_tokens or (
         requests.estimate_image_tokens(entry, USUAL_AREA) if entry.pixels_per_token else GUESSED_IMAGE_TOKENS
     )

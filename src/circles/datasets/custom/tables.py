@@ -16,7 +16,7 @@ from circles.datasets.custom.listing import Listing, Row
 from circles.datasets.custom.source import Source, locate_images
 from circles.datasets.custom.table_files import Table
 from circles.datasets.formats import FORMATS
-from circles.datasets.items import Task, divides_into_groups
+from circles.datasets.items import Task, attribute_name, divides_into_groups
 from circles.datasets.names import split_named, split_within
 from circles.errors import unknown
 from circles.findings import Finding, doubt, note, some, stop
@@ -250,7 +250,7 @@ def _extras(header: list[str], row: Sequence[Any], places: list[int]) -> tuple[t
 
 
 def _traits(header: list[str], row: Sequence[Any], places: list[int]) -> tuple[str, ...]:
-    names = {column: " ".join(re.sub("[_:]", " ", header[column]).split()) for column in places}
+    names = {column: attribute_name(header[column]) for column in places}
     return tuple(
         f"{name}: {value}"
         for column, name in names.items()

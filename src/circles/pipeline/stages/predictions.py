@@ -11,19 +11,20 @@ from msgspec.structs import asdict, replace
 from circles.datasets import answers
 from circles.datasets.items import Item
 from circles.errors import CirclesError, NotApplicable
-from circles.models.cache import by_shared_images
-from circles.models.requests import Reply, Request
+from circles.models.cache import IMPOSSIBLE, by_shared_images
+from circles.models.requests import Reply, Request, probabilities
 from circles.pipeline import roles
-from circles.pipeline.answer_prompt import AnswerSettings, Prompter
+from circles.pipeline.answer_prompt import AnswerSettings, Prompter, require_turns
 from circles.pipeline.artifacts import Artifact, Stage
 from circles.pipeline.grading import graded, likeliest
 from circles.pipeline.job import Job
 from circles.pipeline.outputs import lines
-from circles.pipeline.prompt_runner import for_the_vlm, room_for
+from circles.pipeline.prompt_runner import for_the_vlm
 from circles.pipeline.records import Prediction, added
 from circles.pipeline.stages.retrieval import shots_of
 from circles.storage.hashing import seed_from
 
+SCORED = ("likelihood", "calibrated")  # the values of `answers` that ask for label scores
 VOTE_NOTE = "{} gives no label scores, so its constrained answer counts as a vote."
 
 
@@ -63,42 +64,25 @@ def prompts(job: Job[AnswerSettings]) -> list[tuple[Prediction, list[Request]]]:
             record.attributes, record.fallback = listed.attributes, record.fallback or not listed.attributes
             if not record.captions:  # whose tokens include these
                 record.selection_tokens = added(record.selection_tokens or 0, listed.tokens)
-        parts, turns, record.examples = prompter.prompt(query, record)
-        labels = tuple(query.options or record.options or dataset.classes)
-        choices = () if settings.answers == "free" else labels
-        if settings.shortlist and not query.options:
-            choices = _shortlisted(
-                choices, settings.shortlist, list(map(prompter.label, record.examples)), firsts.get(query.id)
-            )
-        request = Request(
-            parts,
-            room_for(choices, settings.max_tokens),
-            choices,
-            0.0,
-            about=query.id,
-            scored=scored,
-            turns=turns,
-            labels=labels,
-            is_answer=True,
-        )
-        if not settings.temperature or (scored and choices):  # scores are sampled from afterwards
-            built.append((record, [request]))
-        else:
+        prompt = prompter.prompt(query, record)
+        request = prompter.request(query, prompt, record, scored, firsts.get(query.id))
+        requests = [request]
+        if _is_calibrated(request, settings):
+            blank = prompter.prompt(query, record, is_blank=True)
+            requests.append(dataclasses.replace(request, parts=blank.parts, turns=blank.turns))
+        elif settings.temperature and not (scored and request.choices):  # scores are sampled from afterwards
             seeds = [seed_from(prompter.identity(query), vote) for vote in range(settings.votes)]
-            built.append(
-                (record, [dataclasses.replace(request, temperature=settings.temperature, seed=seed) for seed in seeds])
-            )
+            requests = [dataclasses.replace(request, temperature=settings.temperature, seed=seed) for seed in seeds]
+        record.examples = prompt.examples
+        built.append((record, requests))
     return built
 
 
 def _is_scored(job: Job[AnswerSettings]) -> bool:
     settings = job.settings
-    if settings.turns and not job.model().gives("turns"):
-        raise CirclesError(
-            f"{job.model().entry.name} takes no chat turns. Set `turns: false`, or use another back end."
-        )
-    if settings.answers != "likelihood" or job.model().gives("scores"):
-        return settings.answers == "likelihood"
+    require_turns(job.model(), settings)
+    if settings.answers not in SCORED or job.model().gives("scores"):
+        return settings.answers in SCORED
     if not settings.or_vote:
         raise CirclesError(
             f"{job.model().entry.name} gives no label scores. Set `answers: constrained`, or use a back end that does."
@@ -107,26 +91,32 @@ def _is_scored(job: Job[AnswerSettings]) -> bool:
     return False
 
 
-def _shortlisted(
-    choices: tuple[str, ...], size: str | int, shown: list[str], first: Prediction | None
-) -> tuple[str, ...]:
-    if isinstance(size, int):
-        shown = [label for label in (first and first.ranking) or () if label in choices][:size]
-    return tuple(label for label in choices if label in shown) or choices
+def _is_calibrated(request: Request, settings: AnswerSettings) -> bool:
+    return settings.answers == "calibrated" and request.scored and bool(request.choices)
+
+
+def _calibrated(request: Request, reply: Reply, to_blank: Reply) -> Reply:
+    """Each label's probability, divided by the one that it has for a blank query. Either prompt may be refused."""
+    if not (reply.scores and to_blank.scores):
+        return Reply("")
+    scores = np.array(reply.scores)
+    scores = np.where(scores > IMPOSSIBLE, scores - to_blank.scores, IMPOSSIBLE)
+    return Reply(request.choices[scores.argmax()], scores=tuple(scores.tolist()))
 
 
 def _answered(
     record: Prediction, request: Request, replies: list[Reply], settings: AnswerSettings, query: Item
 ) -> Prediction:
-    votes = [reply.text.strip() for reply in replies]
-    if request.scored and request.choices and replies[0].scores:  # a refused prompt has none
-        logs = np.array(replies[0].scores) - max(replies[0].scores)
-        record.scores = likeliest(dict(zip(request.choices, np.exp(logs) / np.exp(logs).sum(), strict=True)))
+    verdicts = [_calibrated(request, *replies)] if _is_calibrated(request, settings) else replies
+    votes = [reply.text.strip() for reply in verdicts]
+    if request.scored and request.choices and verdicts[0].scores:  # a refused prompt has none
+        logs = np.array(verdicts[0].scores) - max(verdicts[0].scores)
+        record.scores = likeliest(probabilities(request, verdicts[0]))
         if settings.temperature:
             generator = np.random.default_rng(seed_from(settings.seed, settings.repeat, query.digest, query.question))
             drawn = logs / settings.temperature + generator.gumbel(size=(settings.votes, len(logs)))
             votes = [request.choices[choice] for choice in drawn.argmax(1)]
-    elif request.scored and all(reply.scores for reply in replies):
+    elif request.scored and all(reply.scores for reply in verdicts):
         record.scores = likeliest({vote: np.exp(reply.scores[0]) for vote, reply in zip(votes, replies, strict=True)})
     tally = Counter(map(answers.label_key, votes))
     record.prediction = max(votes, key=lambda vote: tally[answers.label_key(vote)])  # a tie goes to the first
@@ -148,6 +138,10 @@ def images_shown(artifact: Artifact[AnswerSettings, Any]) -> int:
     return 1 + artifact.settings.example_images * shots_of(artifact.parent(roles.RETRIEVAL).settings)
 
 
+def _calls(artifact: Artifact[AnswerSettings, Any]) -> int:
+    return max(artifact.settings.votes, 1 + (artifact.settings.answers == "calibrated"))
+
+
 STAGE = Stage(
     "predictions",
     AnswerSettings,
@@ -156,6 +150,6 @@ STAGE = Stage(
     batched=True,
     sharded=True,
     images=images_per_prompt,
-    calls=lambda artifact: artifact.settings.votes,
-    load=lambda artifact: images_per_prompt(artifact) * artifact.settings.votes,
+    calls=_calls,
+    load=lambda artifact: images_per_prompt(artifact) * _calls(artifact),
 )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from circles.pipeline.calls import calls_per_query
 from circles.pipeline.stages import baselines
 
-STAGE = replace(baselines.STAGE, name="verdicts", opens_images=True, calls=lambda _: 1)
+STAGE = replace(baselines.STAGE, name="verdicts", opens_images=True, calls=calls_per_query)
