@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import COLOURS, MODEL, Project, photo, photos, read_jsonl
+from support import COLOURS, MODEL, REPOSITORY, Project, photo, photos, read_jsonl
 
 import circles
 from circles import CirclesError, Reply
@@ -138,7 +138,7 @@ def test_calibrated_scores_equal_a_division_by_hand(scored):
         ratios = chances(shown, truth) / chances(shown)
         assert record["scores"] == pytest.approx(dict(zip(LABELS, ratios / ratios.sum(), strict=True)), rel=1e-5)
         assert record["prediction"] == truth and record["prompt_tokens"] == 20
-    assert {record["prediction"] for record in scored.predictions("rices")} == {"blue"}
+    assert {record["prediction"] for record in scored.predictions("rices")} == {"blue"}  # without calibration
 
 
 def test_the_oracle_shows_only_the_query_s_class(scored):
@@ -257,6 +257,15 @@ def test_a_user_s_method_has_the_same_tools(tmp_path, own):
 def test_what_a_user_s_method_may_not_do(tmp_path, own, name, settings, message):
     with pytest.raises(CirclesError, match=message):
         table_project(tmp_path, range(6), methods=[own(name, **settings)]).compute()
+
+
+def test_the_manual_s_method_that_tries_its_examples(tmp_path):
+    manual = (REPOSITORY / "docs/python.md").read_text()
+    Path("pruned.py").write_text(manual.partition("# pruned.py\n")[2].partition("```")[0])
+    project = table_project(tmp_path, range(6), methods=["rices", {"function": "pruned.py:pruned"}])
+    project.compute()
+    for pruned, nearest in zip(project.predictions("pruned"), project.predictions("rices"), strict=True):
+        assert len(ids_in(pruned)) == 3 and set(ids_in(pruned)) < set(ids_in(nearest))
 
 
 def write_selections(lines, name="theirs.jsonl", encoding="utf-8"):
