@@ -1,15 +1,22 @@
 """Items that belong together, such as the photos of one lesion, stay together."""
 
 import csv
+import json
 import random
+import re
 import shutil
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import yaml
 from PIL import Image
-from support import Project, prepared
+from support import ENCODER, Project, prepared
 
+from circles.datasets import group_checks, sources, splits
+from circles.datasets.entry import DatasetEntry
+from circles.datasets.items import Dataset, Item
 from circles.errors import CirclesError
 
 BY_COLUMN = {"path": "data/table.csv", "columns": {"group": "lesion_id"}}
@@ -32,7 +39,7 @@ def lesions(name="images/{number}.png", count=16, shots=3, **columns):
     for lesion in range(count):
         for shot in range(shots):
             row = {"lesion": lesion, "shot": shot, "number": shots * lesion + shot, "label": ("mel", "nv")[lesion % 2]}
-            image = name.format(**row)
+            image = name.format(**row, lesion_in_class=lesion // 2)
             view(f"data/{image}", lesion, shot)
             rows.append({"image": image, "label": row["label"]} | {key: cell(**row) for key, cell in columns.items()})
     if name.startswith("images/"):
@@ -99,3 +106,146 @@ def test_a_pattern_must_capture(pattern, cause):
     lesions()
     with pytest.raises(CirclesError, match=cause):
         prepared({"path": "data", "group": pattern})
+
+
+def test_items_without_a_group_stand_alone_with_a_note():
+    lesions(lesion_id=lambda lesion, shot, **_: ("", "N/A")[lesion] if lesion < 2 else f"{lesion}{'.0' * (shot == 1)}")
+    dataset = prepared(BY_COLUMN)
+    assert group_sizes(dataset) == [1] * 6 + [3] * 14
+    assert any("does not match 6 of 48 items" in note for note in dataset.notes)
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ({"columns": {"group": "lesion"}}, "lesion_id"),
+        ({"group": "(patient.*)"}, "matches no path"),
+        ({"columns": {"group": "label"}}, "not a class"),
+    ],
+)
+def test_a_group_that_cannot_be_meant_is_a_stop(entry, cause):
+    lesions(lesion_id=lesion_id)
+    (problem,) = prepared({"path": "data/table.csv"} | entry).problems
+    assert cause in problem
+
+
+def test_every_class_keeps_an_example_where_groups_have_several_labels():
+    items = [
+        Item(f"{subject}{label}", "", "", label, subject_group=str(subject))
+        for subject in range(4)
+        for label in ("common", "ab"[subject % 2])
+    ]
+    for seed in range(20):
+        pool, queries = splits.hold_out(items, 0.5, seed, by_label=True)
+        assert queries and {item.answer for item in pool} == {"common", "a", "b"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "images/{number}.png",
+        "{label}/L{lesion}_{shot}.png",
+        "{label}/{label}_{lesion:03}_{shot}.png",
+        "{label}/scan-{lesion}-{number}.png",
+        "{label}/view{shot} {lesion}.png",
+        "{label}/{number}_{lesion}_x.png",
+        "{label}/p{lesion}v{shot}.png",
+        "images/L{lesion}/{shot}.png",
+        "images/view{shot}/{lesion}.png",
+    ],
+)
+def test_what_looks_like_groups_is_a_stop_whose_line_works(name):
+    lesions(name, **({} if "lesion" in name else {"case": lesion_id}))
+    data = {"path": "data/table.csv" if name.startswith("images/") else "data"}
+    (problem,) = prepared(data).problems
+    line = yaml.safe_load(re.search("add `(.*?)`", problem)[1])
+    assert ("'case'" in problem) == ("lesion" not in name)
+    assert group_sizes(prepared(data | line)) == [3] * 16
+    assert not prepared(data | {"group": "none"}).problems
+
+
+@pytest.mark.parametrize("label", ["label", "dx"])
+def test_a_table_beside_class_folders_gives_the_groups(label):
+    rows = lesions("{label}/{number}.png", lesion_id=lesion_id)
+    lines = [f"{Path(row['image']).stem},{row['label']},{row['lesion_id']}" for row in rows]
+    Path("data/lesions.csv").write_text("\n".join([f"image_id,{label},lesion_id", *lines]))
+    assert "`columns: {group: lesion_id}`" in prepared("data").problems[0]
+    dataset = prepared({"path": "data", "columns": {"group": "lesion_id"}})
+    assert not dataset.problems and group_sizes(dataset) == [3] * 16
+
+
+def plain_items(image, count=240, label=lambda number: ("cat", "dog", "owl")[number % 3], **columns):
+    return [
+        Item(
+            str(number),
+            image.format(label=label(number), number=number, nth=number // 3, half=number // 120, again=number % 120),
+            "?",
+            label(number),
+            digest=str(number),
+            extras=tuple((name, str(cell(number))) for name, cell in columns.items()),
+        )
+        for number in range(count)
+    ]
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        plain_items("{label}/{label}_{nth:03}.jpg"),
+        plain_items("{label}/IMG_{nth:04}.jpg"),
+        plain_items("batch{half}/{label}_{again}.jpg"),
+        [
+            replace(item, image=item.image.replace("0/", "train/").replace("1/", "test/"))
+            for item in plain_items("{half}/{again}.jpg")
+        ],
+        plain_items("{number}.jpg", class_id=lambda number: number % 3, kind=lambda number: number % 9),
+        plain_items("{number}.jpg", label=lambda number: f"c{number % 60}", class_id=lambda number: number % 60),
+        plain_items(
+            "{number}.jpg", day=lambda number: number // 4, width=lambda number: random.Random(number).randrange(500)
+        ),
+        plain_items(
+            "{number}.jpg", label=lambda number: "ok" if number % 50 else "bad", day=lambda number: number // 2
+        ),
+    ],
+)
+def test_values_that_stand_for_a_class_or_say_nothing_of_it_are_no_groups(items):
+    assert (
+        group_checks.check(
+            Dataset(Path(), "classification", items, []), [DatasetEntry(name="own", path=Path("own"))], True
+        )
+        == []
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [
+        ("{label}/obj{lesion_in_class}_{shot}.png", {}),
+        ("images/{number}.png", {"Patient ID": lambda number, **_: number // 4}),
+    ],
+)
+def test_possible_subjects_with_several_labels_get_a_warning(name, columns):
+    lesions(name, **columns)
+    dataset = prepared({"path": "data"})
+    assert not dataset.problems and "possible-groups" in [finding.kind for finding in dataset.findings]
+
+
+@pytest.mark.parametrize("name", ["clothing", "grocery", "trash"])
+def test_real_sets_need_no_setting(assets, name):
+    entry = DatasetEntry(name=name, path=assets / "data" / name)
+    dataset = sources.read(entry, entry.path, Path("cache"))
+    dataset.pool = [replace(item, digest=item.id) for item in (*dataset.pool, *dataset.queries)]
+    assert len(dataset.pool) >= 200 and group_checks.check(replace(dataset, queries=[]), [entry], True) == []
+
+
+def test_check_and_audit_take_the_pattern(cli):
+    lesions("{label}/L{lesion}_{shot}.png")
+    encoder = ("--config", f"encoder={ENCODER}")
+    assert f"group: '{PATTERN}'" in cli("check", "data", status=1).out
+    assert "looks like groups" in cli("audit", "data", *encoder, status=1).err
+    listed = json.loads(cli("check", "data", "--group", PATTERN, "--json").out)
+    assert all(Path(item["image"]).name.lower().startswith(f"{item['group']}_") for item in listed["pool"])
+    # Other photos of its lesion would vouch for each random label.
+    leaky = json.loads(cli("audit", "data", "--group", "none", "--json", *encoder).out)
+    found = json.loads(cli("audit", "data", "--group", PATTERN, "--json", *encoder).out)
+    assert len(found["suspect_labels"]) > 2 * len(leaky["suspect_labels"]) and not found["near_copies"]

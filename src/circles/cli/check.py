@@ -53,6 +53,8 @@ def _as_json(dataset: Dataset) -> dict[str, Any]:
             "choices": item.options,
             "extras": dict(item.extras),
             "attributes": item.traits,
+            "group": item.subject_group or None,
+            "fold": item.fold,
         }
 
     facts = {name: getattr(dataset, name) for name in ("layout", "task", "classes", "notes", "skipped", "problems")}
@@ -70,7 +72,7 @@ def _as_text(dataset: Dataset, name: str) -> str:
         f"Layout:    {dataset.layout}",
         f"Task:      {TASKS[dataset.task]}",
         f"Question:  {clipped(question, 200)}",
-        f"Split:     {_sizes(len(dataset.pool), len(dataset.queries))}",
+        f"Split:     {_sizes(len(dataset.pool), len(dataset.queries))}{', in folds' * dataset.has_folds}",
     ]
     if dataset.classes:
         pool, queries = (Counter(item.answer for item in items) for items in (dataset.pool, dataset.queries))

@@ -84,7 +84,7 @@ def _queries_of_a_run(dataset: Dataset, config: Config) -> list[str]:
     """The ids that a run would score. Without the images the list is empty, since the split depends on them."""
     entry = config.datasets[0]
     has_images = entry.path and all((dataset.root / item.image).exists() for item in (*dataset.pool, *dataset.queries))
-    if not (has_images or entry.partial or entry.holdout):
+    if not (has_images or entry.partial or entry.holdout or entry.folds):
         return []
     place = sources.place_of(entry, config.data_dir)
     return _labelled_ids(prepare(entry, place, config.cache_dir, seed=config.seed, bad_images="skip").queries)

@@ -62,6 +62,7 @@ class DatasetEntry(Strict):
     mirror: Annotated[str, Field(pattern=r"^https?://")] | None = None
     partial: bool = False
     holdout: Fraction | None = None
+    folds: Annotated[int, BeforeValidator(no_booleans), Field(ge=2)] | None = None  # every labelled row is a query once
     group: Annotated[Text, AfterValidator(checked_pattern)] | None = None  # captures the group from an image's path
     question: Text | None = None
     columns: Columns = Columns()
@@ -93,6 +94,8 @@ class DatasetEntry(Strict):
             annotated = isinstance(columns := given.get("columns"), dict) and bool(columns.get("attributes"))
             return {"name": path.stem if path.is_file() else path.name, "annotated": annotated, **given}
         expanded = with_preset("datasets", given, stands_alone=False)
+        if given.get("folds") and "queries" not in given:  # the preset's number is that of its official split
+            expanded.pop("queries", None)
         return {key: value for key, value in expanded.items() if key != "source" or key in given}  # it is no setting
 
     @model_validator(mode="after")
@@ -109,6 +112,8 @@ class DatasetEntry(Strict):
         for key in ("encoding", "exclude", "class_depth", "no_label", "index_base", "group") if self.preset else ():
             if getattr(self, key) not in (None, [], NO_GROUPS):
                 raise ValueError(f"`{key}` is for your own data, which you give by `path`.")
+        if self.folds and self.holdout is not None:
+            raise ValueError("`folds` makes every labelled row a query, and `holdout` only some. Remove one of them.")
         if self.group == NO_GROUPS and self.columns.group:
             raise ValueError("`group: none` contradicts the column under `columns: {group: ...}`. Remove one of them.")
         return self

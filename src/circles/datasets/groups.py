@@ -13,6 +13,7 @@ from circles.datasets.items import Item
 from circles.datasets.names import composed
 
 NO_GROUPS = "none"  # as the value of `group`
+NOT_KNOWN = re.compile(r"[-?.]*|#?n/?a|<na>|nan|null|none|unknown|\\n", re.IGNORECASE)
 # How tools name the augmented versions of a photo. Each pattern captures the name of the original.
 AUGMENTED = (
     re.compile(r"(.+?)(?:[._-]rf[._-][0-9a-f]{32})+\.\w+"),  # Roboflow
@@ -37,6 +38,11 @@ def checked_pattern(pattern: str) -> str:
 def subject(name: str) -> str:
     """One spelling for the names that a spreadsheet or a hurried hand may vary, such as 7 and 7.0."""
     return re.sub(r"^(\d+)\.0+$", r"\1", composed(name).casefold())
+
+
+def in_cell(text: str) -> str:
+    """The subject that a table's cell names, or "" if the cell says that it is not known."""
+    return "" if NOT_KNOWN.fullmatch(text) else subject(text)
 
 
 def captured(pattern: str, path: str) -> str:

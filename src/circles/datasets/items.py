@@ -104,6 +104,13 @@ class Dataset:
     skipped: list[str] = field(default_factory=list)  # each image that `bad_images: skip` left out, and why
     in_memory: dict[str, bytes] = field(default_factory=dict)  # images that have no file, by digest
     shortcut: str = ""  # the name, among the items' `extras`, of a column that may stand in for the label
+    # By image, the further columns of a table that lies beside class folders. They are only searched for groups.
+    columns_beside: dict[str, tuple[tuple[str, str], ...]] = field(default_factory=dict)
+
+    @property
+    def has_folds(self) -> bool:
+        """Whether the queries are examples too, each for the queries of the other folds."""
+        return bool(self.pool) and self.pool[0].fold is not None
 
     @property
     def stops(self) -> list[Finding]:

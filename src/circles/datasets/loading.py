@@ -12,12 +12,12 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from circles.datasets import answers, groups, merging, shortcuts, sources, splits, validation
+from circles.datasets import answers, group_checks, groups, held_out, merging, shortcuts, sources, splits, validation
 from circles.datasets.entry import DatasetEntry
 from circles.datasets.items import Dataset, Item, labelled
 from circles.datasets.rendering import Rendered, Rendering
 from circles.errors import CirclesError, listing
-from circles.findings import Finding, note, some, stop, summary, warning
+from circles.findings import note, some, stop, summary
 from circles.images import duplicates, inspection
 from circles.images.decoding import Checked
 from circles.images.inspection import ImageLike
@@ -40,17 +40,23 @@ def prepare(
     """Loads a pool and queries, and lists every problem in `problems`. `require_sound` turns those into an error.
 
     With `for_scores=False` the data set needs no queries, so items are held out only if the entry sets `holdout`.
+    With `folds`, all labelled items are then examples.
     `listed` is what `sources.read` returned, if it has been called.
     """
     dataset = _read(entry, place, cache, listed)
     dataset.apply_exif = exif == "apply"
     if entry.preset and entry.holdout is not None:
-        _keep_one_split(dataset)
+        held_out.keep_one_split(dataset)
     _check_image_files(dataset, entry, cache, skip=bad_images == "skip")
     dataset.findings += merging.label_source_notes(dataset, entry)
-    if not any(query.answer is not None for query in dataset.queries) and (entry.path or entry.holdout is not None):
+    dataset.findings += group_checks.check(dataset, [entry], for_scores)
+    if entry.folds:
+        held_out.join_splits(dataset)
+        if for_scores and dataset.pool:
+            held_out.make_folds(dataset, entry.folds, seed)
+    elif not any(query.answer is not None for query in dataset.queries) and (entry.path or entry.holdout is not None):
         if fraction := DEFAULT_HOLDOUT if entry.holdout is None and for_scores else entry.holdout:
-            _hold_out(dataset, fraction, seed)
+            held_out.hold_out(dataset, fraction, seed)
     elif entry.holdout is not None:
         dataset.findings.append(stop("holdout", "it has a split of its own. Remove `holdout`."))
     if not dataset.pool and not dataset.problems:
@@ -63,7 +69,7 @@ def prepare(
             )
         )
     if for_scores and not (dataset.queries or dataset.problems or entry.holdout == 0):
-        dataset.findings.append(_no_queries(dataset))
+        dataset.findings.append(held_out.no_queries(dataset))
     # The classes come from the pool alone, so that they reveal nothing about the queries' labels.
     pool_labels = {item.answer for item in dataset.pool}
     dataset.classes = [label for label in dataset.classes if label in pool_labels]
@@ -79,8 +85,10 @@ def prepare(
 def whole(entries: Sequence[DatasetEntry], data_dir: Path, cache: Path, exif: str, bad_images: str) -> Rendered:
     """Loads all labelled images of the entries as one pool, or raises an error that lists the problems.
 
-    A later entry's label for an image replaces an earlier entry's label. The first entry's question holds for all.
+    A later entry's label for an image replaces an earlier entry's label. The first entry's question holds for all,
+    and its `group` for those that say nothing of groups.
     """
+    entries = merging.with_first_group(entries)
     dataset, *further = (_read_examples(entry, data_dir, cache) for entry in entries)
     dataset.apply_exif = exif == "apply"
     entry_numbers = dict.fromkeys((item.id for item in dataset.pool), 0)
@@ -88,6 +96,7 @@ def whole(entries: Sequence[DatasetEntry], data_dir: Path, cache: Path, exif: st
         merging.append(dataset, more, entry, entry_numbers, number)
     _check_image_files(dataset, merging.with_shared_image_settings(entries), cache, skip=bad_images == "skip")
     merging.keep_latest_labels(dataset, entry_numbers)
+    dataset.findings += group_checks.check(dataset, entries, for_scores=False)
     if dataset.task == "classification":
         labels = dict.fromkeys(str(item.answer) for item in dataset.pool)
         dataset.classes = list(dict.fromkeys([*(label for label in dataset.classes if label in labels), *labels]))
@@ -215,50 +224,6 @@ def _identify_images(
     rendered = dataset.rendering.applied(checked)
     copies = duplicates.groups(rendered, content_of, cache)
     return {name: (image.digest, copies.get(image.digest, "")) for name, image in rendered.items()}
-
-
-# Holding out queries
-
-
-def _keep_one_split(dataset: Dataset) -> None:
-    has_training = any((dataset.root / item.image).exists() for item in dataset.pool)
-    dataset.findings.append(
-        note("one-split", f"Because of `holdout`, only the {'training' if has_training else 'test'} split is used.")
-    )
-    dataset.pool, dataset.queries = dataset.pool if has_training else dataset.queries, []
-
-
-def _hold_out(dataset: Dataset, fraction: float, seed: int) -> None:
-    by_label = dataset.task == "classification"
-    if copied := sum(bool(item.group) for item in dataset.pool):
-        dataset.findings.append(
-            note("copies", f"{copied:,} items are resized or recompressed copies, and stay on one side.")
-        )
-    # Only a sampled label can be a query. An image with any other label stays in the pool, and so does its group.
-    staying = {item.split_group for item in dataset.pool if item.label_source != "sampled"}
-    eligible = [item for item in dataset.pool if item.split_group not in staying]
-    _, held = splits.hold_out(eligible, fraction, seed, by_label)
-    held_ids = {item.id for item in held}
-    dataset.pool = [item for item in dataset.pool if item.id not in held_ids]
-    if by_label and held and (unasked := {item.answer for item in dataset.pool} - {item.answer for item in held}):
-        labels = some(sorted(map(repr, unasked)))
-        text = f"there is no query for {labels}, so the scores leave that out. A class needs two different images."
-        dataset.findings.append(warning("class-without-query", text))
-    dataset.queries = held + dataset.queries
-    dataset.findings.append(
-        note("held-out", f"{len(held):,} labelled items are held out as queries (holdout {fraction}, seed {seed}).")
-    )
-
-
-def _no_queries(dataset: Dataset) -> Finding:
-    if all(item.label_source == "sampled" for item in dataset.pool):
-        cause = "it has no queries. Add a test split, or more images that are no copies of each other."
-    else:
-        cause = (
-            "it has no queries, since labels that circles predicted or chose for review are never held out. Add "
-            "labels for a random sample of the images."
-        )
-    return stop("no-queries", f"{cause} If it is only for `ask` and `label`, set `holdout: 0`.")
 
 
 # Labels

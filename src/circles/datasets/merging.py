@@ -34,6 +34,15 @@ def append(dataset: Dataset, more: Dataset, entry: DatasetEntry, entry_numbers: 
         dataset.findings += label_source_notes(more, entry)
 
 
+def with_first_group(entries: Sequence[DatasetEntry]) -> list[DatasetEntry]:
+    """The entries, with the first one's `group` in those of the user's own that say nothing of groups."""
+    update = {"group": entries[0].group}
+    return [
+        entry if entry.group or entry.columns.group or entry.preset else entry.model_copy(update=update)
+        for entry in entries
+    ]
+
+
 def with_shared_image_settings(entries: Sequence[DatasetEntry]) -> DatasetEntry:
     """The first entry, with the `value_range` and `pages` that any of the entries sets."""
     shared = {}

@@ -4,8 +4,9 @@ Items of one group, such as the copies of an image or the photos of one patient,
 separates them.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from circles.datasets.items import SUBJECT, Item
 from circles.storage.hashing import digest
@@ -31,6 +32,24 @@ def hold_out(items: list[Item], fraction: float, seed: int, by_label: bool) -> t
     for item, group in zip(items, groups, strict=True):
         (queries if group in held else pool).append(item)
     return pool, queries
+
+
+def with_folds(items: list[Item], count: int, seed: int, by_label: bool) -> list[Item]:
+    """The items, each with its `fold`. The folds get about equal shares of each label, and of all items."""
+    sizes, fold_of, totals = Counter(map(_group_of, items)), {}, [0] * count
+    for stratum in _strata(items, by_label):
+        of_label = [0] * count
+        # Large groups come first, so that small ones can even out the folds.
+        for group in sorted(stratum, key=lambda group: (-sizes[group], digest("folds", seed, group))):
+            fold = fold_of[group] = min(range(count), key=lambda fold: (of_label[fold], totals[fold]))
+            of_label[fold] += sizes[group]
+            totals[fold] += sizes[group]
+    return [replace(item, fold=fold_of[_group_of(item)]) for item in items]
+
+
+def pool_rows(pool: Sequence[Item], fold: int | None) -> list[int]:
+    """The rows that may be examples for a query of that fold. A query that is in no fold may have them all."""
+    return [row for row, item in enumerate(pool) if fold is None or item.fold != fold]
 
 
 def _group_of(item: Item) -> str:

@@ -82,10 +82,11 @@ def withhold_scores(dataset: Dataset) -> list[Finding]:
     """
     total, unlabelled = len(dataset.queries), sum(query.answer is None for query in dataset.queries)
     images = {query.copy_group for query in dataset.queries}
-    in_pool = {_leak_key(item) for item in dataset.pool if item.copy_group in images}
+    examples = [] if dataset.has_folds else dataset.pool  # a fold's examples hold none of its groups
+    in_pool = {_leak_key(item) for item in examples if item.copy_group in images}
     scored = [query for query in dataset.queries if query.answer is not None]
     copied = [query.id for query in scored if _leak_key(query) in in_pool]
-    subjects = {item.subject_group for item in dataset.pool} - {""}
+    subjects = {item.subject_group for item in examples} - {""}
     related = [query.id for query in scored if query.subject_group in subjects and _leak_key(query) not in in_pool]
     predicted = [query.id for query in scored if query.label_source == "predicted"]
     findings = []

@@ -69,7 +69,8 @@ def _paper_model(model: ModelEntry | None) -> str | None:
 
 def is_of_the_paper(cell: Cell) -> bool:
     """Whether the cell has one of the paper's models, and one of its data sets in the official split."""
-    return cell.dataset.preset in DATASETS and cell.dataset.holdout is None and bool(_paper_model(cell.model))
+    is_official = cell.dataset.holdout is None and not cell.dataset.folds
+    return cell.dataset.preset in DATASETS and is_official and bool(_paper_model(cell.model))
 
 
 def compared(rows: Iterable[Row]) -> Iterator[tuple[Row, ListedRow]]:

@@ -105,6 +105,8 @@ def _dataset(data: AnyArtifact, shown: Names) -> str:
     facts = [f"{len(dataset.classes):,} classes"] if dataset.task == "classification" else []
     facts += [f"a pool of {len(dataset.pool):,} examples", f"{len(dataset.queries):,} queries"]
     sampled = " drawn at random" if limit and limit <= len(dataset.queries) else ""
+    folds, kept = sources.entry_of(data).folds, any(item.subject_group for item in dataset.pool)
+    sampled += f", in {folds}-fold cross-validation" * bool(folds) + ", with no group split" * kept
     return f"{_name(data, shown)} ({', '.join(facts)}{sampled})"
 
 

@@ -136,7 +136,7 @@ class Cell:
     def items(self) -> Artifact[items.ItemSettings, items.Sides]:
         cell_settings, dataset = self.settings, self.dataset
         chosen = cell_settings.seed if self.query_seed is None else self.query_seed
-        seed = chosen if cell_settings.limit or dataset.holdout or dataset.path else None
+        seed = chosen if cell_settings.limit or dataset.holdout or dataset.folds or dataset.path else None
         settings = items.ItemSettings(
             limit=cell_settings.limit, exif=cell_settings.exif, bad_images=cell_settings.bad_images, seed=seed
         )

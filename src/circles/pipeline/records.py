@@ -209,3 +209,5 @@ class Decision(Stored):
     curve: tuple[float, float] | None  # from the log odds of an answer's score to its confidence, if it has none
     held_out: list[HeldOut]
     notes: list[str] = []
+    fold: int | None = None  # where the data set has `folds`, each gets a choice of its own
+    other_folds: list["Decision"] = []

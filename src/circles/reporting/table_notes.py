@@ -13,6 +13,7 @@ from circles.findings import some, warning
 from circles.models.usage import money, together
 from circles.pipeline import roles
 from circles.pipeline.diagnostics import pool_seen, pool_view_of
+from circles.reporting.folds_advice import folds_advice
 
 MARKS = {True: "†", False: "‡"}  # by whether the row is better than its reference
 LISTED = 4  # the most rows that a note lists by name
@@ -22,10 +23,10 @@ ENOUGH_SEEDS, MANY_IMAGES = 5, 200  # from the simulations in docs/experiments.m
 def queries(results: Results) -> list[str]:
     counts = {}
     for result in sorted((row for row in results.rows if row.is_scored), key=lambda row: len(row.scores)):
-        n, images = len(result.scores), len(set(result.clusters))
-        counts[result.dataset] = f"{n} of {results.shown(result.dataset)}" + f" (on {images} distinct images)" * (
-            images < n
-        )
+        n, groups = len(result.scores), len(set(result.clusters))
+        has_subjects = any(query.subject_group for query in result.queries)
+        sharing = f" (in {groups} groups)" if has_subjects else f" (on {groups} distinct images)"
+        counts[result.dataset] = f"{n} of {results.shown(result.dataset)}" + sharing * (groups < n)
     listed = [counts[name] for name in dict.fromkeys(result.dataset for result in results.rows) if name in counts]
     return [f"Queries: {', '.join(listed)}."] if listed else []
 
@@ -134,7 +135,7 @@ def of_tests(results: Results, tests: pd.DataFrame) -> list[str]:
         whose = "" if len(rows) == len(tests) else f" for {', '.join(row.where for row in rows[:LISTED])}"
         more = f" and {len(rows) - LISTED} more" if whose and len(rows) > LISTED else ""
         notes.append(f"No test{whose}{more}: {why_not}.")
-    return [*notes, *_not_significant(results, tests), *few_seeds(tests)]
+    return [*notes, *_not_significant(results, tests), *folds_advice(results, tests), *few_seeds(tests)]
 
 
 def few_seeds(tests: pd.DataFrame) -> list[str]:

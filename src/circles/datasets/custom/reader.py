@@ -81,7 +81,8 @@ def _read_folder(source: Source) -> Listing:
     classes = by_folder.labels()
     says_nothing = len(classes) < 2 or names.all_splits(classes)
     lists = _image_lists(source)
-    if (table_files or lists) and (says_nothing or source.entry.columns != Columns()):
+    names_columns = source.entry.columns != Columns(group=source.entry.columns.group)
+    if (table_files or lists) and (says_nothing or names_columns):
         try:
             return _with_unlisted_queries(tables.read(source, _tables_to_read(source, table_files or lists)), source)
         except NoImageColumn:
@@ -159,7 +160,7 @@ def _image_lists(source: Source) -> list[str]:
     return [file for file in texts[:MOST_TABLES_TRIED] if is_list(source.root / file)]
 
 
-# A table beside class folders may add nothing, more labels, the split, or a contradiction.
+# A table beside class folders may add nothing, more labels, the split, the groups, or a contradiction.
 
 
 def _replaces_folders(source: Source, by_folder: Listing, file: str) -> bool:
@@ -202,6 +203,7 @@ def _replaces_folders(source: Source, by_folder: Listing, file: str) -> bool:
         )
     if source.entry.holdout is None:
         _add_split(by_folder, known, file)
+    _add_groups(by_folder, known, file)
     return False
 
 
@@ -229,6 +231,14 @@ def _add_split(by_folder: Listing, known: list[Row], file: str) -> None:
         by_folder.rows = [row._replace(split=split_of[row.image]) if row.answers else row for row in by_folder.rows]
         by_folder.tables.append(file)
         by_folder.findings.append(note("splits", f"{file} gives the split. For a random one, set `holdout`."))
+
+
+def _add_groups(by_folder: Listing, known: list[Row], file: str) -> None:
+    for row in known:
+        by_folder.columns_beside[row.image] = by_folder.columns_beside.get(row.image, ()) + row.extras
+    if subject_of := {row.image: row.subject for row in known if row.subject}:
+        by_folder.rows = [row._replace(subject=subject_of.get(row.image, row.subject)) for row in by_folder.rows]
+        by_folder.tables.append(file)
 
 
 def _unread_label_column(file: str, known: list[Row], folder_of: Labels) -> list[Finding]:

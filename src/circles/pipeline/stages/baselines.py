@@ -8,6 +8,7 @@ from circles.methods.items import Example, MarginVerdict, Verdict
 from circles.pipeline import roles
 from circles.pipeline.artifacts import Stage
 from circles.pipeline.calls import Call, MethodSettings, method_version
+from circles.pipeline.folds import records_by_fold
 from circles.pipeline.grading import graded, likeliest
 from circles.pipeline.job import Job
 from circles.pipeline.outputs import lines
@@ -16,6 +17,7 @@ from circles.pipeline.records import STORED_LABELS, Prediction, added
 EXPECTED = "a text, or a Verdict whose scores map labels to probabilities, and whose examples are pool rows"
 
 
+@records_by_fold
 def baselines(job: Job[MethodSettings]) -> list[Prediction]:
     call, captions = Call(job, require_examples), job.by_id(roles.CAPTIONS)
     ranked = job.settings.ranked_labels or STORED_LABELS

@@ -9,17 +9,20 @@ from circles.pipeline import roles
 from circles.pipeline.artifacts import Artifact, Stage
 from circles.pipeline.calls import MethodSettings, method_of, method_version
 from circles.pipeline.cross_validation import HeldOutTrials
+from circles.pipeline.folds import decision_by_fold
 from circles.pipeline.job import Job
 from circles.pipeline.outputs import single
 from circles.pipeline.records import Decision, Stored
 from circles.pipeline.stages import weights
 from circles.pipeline.stages.baselines import require_examples
+from circles.pipeline.stages.sources import entry_of
 
 
 class Budget(Stored):
     trial_calls: int
 
 
+@decision_by_fold
 def choose(job: Job[MethodSettings]) -> Decision:
     strategy, arguments = method_of(job.artifact), job.settings.arguments
     assert isinstance(strategy, Strategy)
@@ -49,7 +52,7 @@ def pool_of(job: Job[MethodSettings]) -> Dataset:
 
 
 def _calls(artifact: Artifact[MethodSettings, Any]) -> int:
-    return Budget.restored(artifact.settings.arguments).trial_calls
+    return Budget.restored(artifact.settings.arguments).trial_calls * (entry_of(artifact).folds or 1)
 
 
 STAGE = Stage(

@@ -11,6 +11,7 @@ from circles.pipeline import roles
 from circles.pipeline.artifacts import Stage
 from circles.pipeline.calls import MethodSettings
 from circles.pipeline.cross_validation import allow_images, calls_per_query, margin, outcome_of
+from circles.pipeline.folds import records_by_fold
 from circles.pipeline.grading import graded, likeliest
 from circles.pipeline.in_memory import FittedPipeline
 from circles.pipeline.job import Job
@@ -19,6 +20,7 @@ from circles.pipeline.records import Prediction
 from circles.pipeline.stages.choices import pool_of
 
 
+@records_by_fold
 def decisions(job: Job[MethodSettings]) -> list[Prediction]:
     choice, recipes, queries = job.input(roles.CHOICE), list(job.artifact.recipes.values()), job.labelled.queries
     pipeline = job.fitted(lambda: FittedPipeline(pool_of(job), job.runners), partial(_add, job))

@@ -48,6 +48,12 @@ def embeddings(job: Job[EmbeddingSettings]) -> Arrays:
     return both_sides("question", lambda items, task: job.encoder().texts([item.question for item in items], task))
 
 
+def of_rows(vectors: Arrays, pool: list[int], queries: list[int]) -> Arrays:
+    """The output as it would be for only these examples and queries."""
+    rows = {name: pool if name.startswith("pool_") else queries for name in vectors.keys() - {"label", "direction"}}
+    return vectors | {name: vectors[name][rows[name]] for name in rows}
+
+
 def require_classes(dataset: Dataset) -> None:
     if dataset.task != "classification":
         raise NotApplicable("it needs a closed set of classes")

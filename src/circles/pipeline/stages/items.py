@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("circles")
 Sides = tuple[list[Item], list[Item]]  # the pool and the queries
-NOT_STORED = ("root", "pool", "queries", "findings", "in_memory", "is_preset")
+NOT_STORED = ("root", "pool", "queries", "findings", "in_memory", "is_preset", "columns_beside")
 
 
 class ItemSettings(Stored):
@@ -147,5 +147,6 @@ STAGE = Stage(
     Output("items.jsonl", _read, lambda file, sides: write_jsonl(file, _records(sides or ([], [])))),
     items,
     opens_images=True,
+    version=2,
     watch=_fingerprint,
 )

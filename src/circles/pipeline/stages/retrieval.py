@@ -9,6 +9,7 @@ from circles.methods.items import Chosen, Example, require_pool
 from circles.pipeline import placebos, roles
 from circles.pipeline.artifacts import Stage
 from circles.pipeline.calls import Call, MethodSettings, is_oracle, method_version
+from circles.pipeline.folds import records_by_fold
 from circles.pipeline.job import Job
 from circles.pipeline.outputs import lines
 from circles.pipeline.records import Caption, Selection, Stored, added
@@ -23,6 +24,7 @@ def shots_of(settings: MethodSettings) -> int:
     return Budget.restored(settings.arguments).shots
 
 
+@records_by_fold
 def retrieval(job: Job[MethodSettings]) -> list[Selection]:
     shots, written = shots_of(job.settings), job.by_id(roles.CAPTIONS)
     call = Call(job, partial(require_pool, shots))

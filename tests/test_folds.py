@@ -1,0 +1,86 @@
+"""With `folds`, every labelled row is a query once, against the other folds."""
+
+from collections import Counter
+
+import pytest
+from support import MODEL, Project, photo, photos, prepared
+from test_groups import BY_COLUMN, lesion_id, lesions
+
+from circles.errors import CirclesError
+
+FOLDED = {"path": "photos", "folds": 3}
+
+
+def test_every_row_is_scored_once_with_examples_from_other_folds(tmp_path):
+    lesions(lesion_id=lesion_id)
+    entry = BY_COLUMN | {"folds": 4}
+    methods = ["rices", "circles", "circles-shift", "random", "knn", "discriminant"]
+    project = Project(tmp_path, datasets=[entry], methods=methods)
+    assert project.compute()["image"] == 48
+    items = {item.id: item for item in prepared(entry).pool}
+    assert sorted(Counter((item.fold, item.answer) for item in items.values()).values()) == [6] * 8
+    assert len({(item.split_group, item.fold) for item in items.values()}) == 16
+    for method in methods[:-1]:
+        records = project.predictions(method)
+        assert sorted(record["id"] for record in records) == sorted(items)
+        for record in records:
+            assert {items[example["id"]].fold for example in record["examples"]} - {items[record["id"]].fold}
+            assert all(items[example["id"]].fold != items[record["id"]].fold for example in record["examples"])
+    assert {row["n"] for row in project.rows("table1.tests")} == {"48"}
+    assert "48 of table (in 16 groups)" in (project.results / "table1.md").read_text()
+
+
+def test_a_fold_gives_what_the_same_split_gives_as_a_test_split(tmp_path):
+    lesions(lesion_id=lesion_id)
+    entry, methods = BY_COLUMN | {"folds": 3}, ["circles", "circles-shift", "discriminant", "auto"]
+    fold_of = [item.fold for item in prepared(entry).pool]
+    folded = Project(tmp_path, datasets=[entry], methods=methods, trial_calls=0)
+    folded.compute()
+    records = {method: {record["id"]: record for record in folded.predictions(method)} for method in methods}
+    lesions(lesion_id=lesion_id, split=lambda number, **_: "test" if fold_of[number] == 1 else "train")
+    folded.set(datasets=[BY_COLUMN]).compute()
+    for method in methods:
+        of_split = folded.predictions(method)
+        assert len(of_split) == fold_of.count(1)
+        assert of_split == [records[method][record["id"]] for record in of_split]
+
+
+def test_a_given_split_is_joined_and_unlabelled_images_get_the_whole_pool(tmp_path):
+    photos(tmp_path / "photos", train=4, test=2)
+    photo(tmp_path / "photos/test/new.png", seed=50)
+    project = Project(tmp_path, datasets=[FOLDED], methods=["rices"], shots=12)
+    project.compute()
+    fold_of = {item.id: item.fold for item in prepared(FOLDED).pool}
+    *scored, new = project.predictions("rices")
+    assert len(scored) == 18 and project.rows()[0]["n"] == "18"
+    assert new["correct"] is None and {fold_of[example["id"]] for example in new["examples"]} == {0, 1, 2}
+    in_use = prepared(FOLDED, for_scores=False)
+    assert len(in_use.pool) == 18 and not in_use.has_folds
+
+
+def test_the_seed_deals_the_folds_and_a_lone_image_is_asked_too(tmp_path):
+    photos(tmp_path / "photos")
+    photo(tmp_path / "photos/train/rare/0.png", seed=99)
+    first, second = (prepared(FOLDED, seed=seed) for seed in (0, 1))
+    assert [item.fold for item in first.pool] != [item.fold for item in second.pool]
+    assert len(first.queries) == 25 and any("'rare' lie in one fold" in note for note in first.notes)
+
+
+def test_folds_that_cannot_be_made_are_a_stop(tmp_path):
+    photos(tmp_path / "photos")
+    assert "Set `folds: 24`" in prepared(FOLDED | {"folds": 25}).problems[0]
+    for change in ({"folds": 1}, {"folds": True}, {"holdout": 0.2}):
+        with pytest.raises(CirclesError, match="folds"):
+            prepared(FOLDED | change)
+
+
+def test_an_undecided_table_offers_folds_and_their_cost(tmp_path):
+    project = Project(tmp_path, models=[MODEL | {"price": {"input": 1000, "output": 0}}], methods=["rices", "knn"])
+    project.compute()
+    table = (project.results / "table1.md").read_text()
+    assert "all 24 labelled rows of photos, and not only 6, add `folds: 5`" in table
+    calls = project.set(datasets=[FOLDED | {"folds": 5}]).compute()
+    folded = (project.results / "table1.md").read_text()
+    assert "about 24 model calls" in table and 20 < calls["answer"] <= 24 and not calls["image"]
+    assert "Not significant" in folded and "add `folds" not in folded
+    print(table, folded)
