@@ -1,6 +1,9 @@
 """With `folds`, every labelled row is a query once, against the other folds."""
 
+import json
+import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from support import MODEL, Project, photo, photos, prepared
@@ -77,10 +80,20 @@ def test_folds_that_cannot_be_made_are_a_stop(tmp_path):
 def test_an_undecided_table_offers_folds_and_their_cost(tmp_path):
     project = Project(tmp_path, models=[MODEL | {"price": {"input": 1000, "output": 0}}], methods=["rices", "knn"])
     project.compute()
-    table = (project.results / "table1.md").read_text()
+    table = (project.results / "table1.md").read_text().replace("\\", "")
     assert "all 24 labelled rows of photos, and not only 6, add `folds: 5`" in table
     calls = project.set(datasets=[FOLDED | {"folds": 5}]).compute()
     folded = (project.results / "table1.md").read_text()
     assert "about 24 model calls" in table and 20 < calls["answer"] <= 24 and not calls["image"]
-    assert "Not significant" in folded and "add `folds" not in folded
-    print(table, folded)
+    assert "Not significant" in folded and "To score all" not in folded
+    foreseen, spent = (float(re.search(r"costs? (?:about )?([\d.]+\d)", text)[1]) for text in (table, folded))
+    assert foreseen == pytest.approx(spent, rel=0.05)
+
+
+def test_a_file_of_selections_may_not_take_examples_from_the_query_s_fold(tmp_path):
+    photos(tmp_path / "photos")
+    items = prepared(FOLDED).pool
+    Path("theirs.jsonl").write_text("\n".join(json.dumps({"id": item.id, "examples": [item.id]}) for item in items))
+    project = Project(tmp_path, datasets=[FOLDED], methods=[{"name": "theirs", "selections": "theirs.jsonl"}])
+    with pytest.raises(CirclesError, match="own fold"):
+        project.compute()

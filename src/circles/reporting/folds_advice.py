@@ -32,7 +32,7 @@ def folds_advice(results: Results, tests: pd.DataFrame) -> Iterator[str]:
             )
             yield (
                 f"To score all {len(labelled):,} labelled rows of {results.shown(name)}, and not only {scored:,}, "
-                f"add `folds: {FOLDS}` {place} its entry under `datasets`. {cost}, and no image is embedded again."
+                f"add `folds: {FOLDS}` {place} its entry under `datasets`. {cost}. No image is embedded again."
             )
 
 
@@ -46,6 +46,6 @@ def _cost(results: Results, rows: Sequence[Result], growth: float) -> str:
     calls = sum(times[place] * tally.replies for place, tally in tallies.items())
     costs = {place: tally.cost(results.spec.prices) for place, tally in tallies.items()}
     total = sum(times[place] * (cost or 0) for place, cost in costs.items())
-    price = "" if None in costs.values() else f" ({money(total)})"
+    price = "" if None in costs.values() else f" and costs about {money(total)}"
     made = sum(tally.replies for tally in tallies.values())
-    return f"That takes about {calls:,.0f} model calls{price}, where this table took {made:,}"
+    return f"That takes about {calls:,.0f} model calls (this table took {made:,}){price}"

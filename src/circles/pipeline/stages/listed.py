@@ -89,6 +89,17 @@ def _require_fit(examples: dict[str, list[str]], file: Path, dataset: Dataset, n
         raise CirclesError(
             f"{file} lists examples that are not in the pool of {name}. {where} Correct them:{listing(strays, 5)}"
         )
+    fold_of = {item.id: item.fold for item in dataset.pool}
+    if leaks := [
+        f"{example} for {query.id}"
+        for query in dataset.queries
+        for example in examples[query.id]
+        if query.fold is not None and fold_of[example] == query.fold
+    ]:
+        raise CirclesError(
+            f"{file} lists examples from their query's own fold of {name}. `circles check --json` gives each item's "
+            f"`fold`. Take them from the other folds:{listing(leaks, 5)}"
+        )
     if (most := max(len(examples[query_id]) for query_id in queries)) > shots:
         raise CirclesError(
             f"{file} lists up to {most} examples for a query, but `shots` is {shots}. Shorten the lists, or give the "
