@@ -27,6 +27,7 @@ from circles.selectors.shift import shift, sweep
 WEIGHTS = (0.5, 0.75, 1, 1.5, 2, 3)
 PHRASES = ("{value} {attribute}", "{attribute}: {value}", "a photo with {value} {attribute}", "{value}")
 FOLDS, SEEDS, SHOTS, STRENGTH = 10, 5, 8, 0.9
+BY_IMAGE = {"similarity": "image", "question_similarity": False}
 # Each is an attribute that serves as the label, and one that serves as its shortcut.
 TASKS = (("belly pattern", "background"), ("head shape", "body color"))
 
@@ -67,7 +68,7 @@ class Trial:
                 queries,
                 shots=4,
                 counterfactual_shots=4,
-                question_similarity=False,
+                **BY_IMAGE,
                 shift_weight=weight,
             )
             for (row, new), examples in zip(asked, chosen, strict=True):
@@ -96,7 +97,7 @@ class Trial:
                     self.items(asked, [changes] * len(asked)),
                     shots=SHOTS,
                     counterfactual_shots=SHOTS // 2,
-                    question_similarity=False,
+                    **BY_IMAGE,
                     shift_weight=weight,
                 )
             else:

@@ -11,7 +11,8 @@ from circles.prompts import parsers
 from circles.selectors.shift import shift, sweep
 
 VOCABULARY = {"size": ["small", "large"], "color": ["red", "green", "blue"]}
-SETTINGS = {"shots": 8, "counterfactual_shots": 4, "question_similarity": False, "shift_weight": 1.5}
+SETTINGS = {"shots": 8, "counterfactual_shots": 4, "shift_weight": 1.5}
+SETTINGS |= {"similarity": "image", "question_similarity": False}
 
 
 def made_up(count, seed, joined=False, changes=None):

@@ -47,7 +47,7 @@ def changes(
         attributes = _with_both_values(runner, dataset, queries, attributes)
     records = []
     for query in queries:
-        found = attributes[query.id]
+        found = [attribute for attribute in attributes[query.id] if len(set(attribute.values)) > 1]
         captions = [caption for attribute in found for caption in _captions(attribute, style)]
         missing = Caption(attribute=None, caption=None, reason="no attribute with values", reply=replies.get(query.id))
         captions += [missing] * (count - len(found))

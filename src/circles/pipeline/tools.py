@@ -3,6 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -63,6 +64,7 @@ class Tools:
     def answer_scores(self, trials: Iterable[tuple[int, Chosen | Sequence[Example | int]]]) -> list[Scores]:
         """For each pair of a query's row and some examples, the scores that the answer prompt would get with them."""
         from circles.pipeline.answer_prompt import AnswerSettings, Prompter, require_turns
+        from circles.pipeline.prompt_runner import room_for
 
         job = self.caller.job
         settings = AnswerSettings.restored(job.settings.answer_prompt)
@@ -71,7 +73,10 @@ class Tools:
         named, requests, ids = job.by_id(roles.ATTRIBUTES), [], []
         for query, record in map(self._trial, trials):
             record.attributes = named[query.id].attributes if query.id in named else None
-            requests.append(prompter.request(query, prompter.prompt(query, record), record, scored=True))
+            request = prompter.request(query, prompter.prompt(query, record), record, scored=True)
+            # Where there are labels, they are scored also if the final answer is free.
+            limit = room_for(request.labels, request.max_tokens)
+            requests.append(replace(request, choices=request.labels, max_tokens=limit))
             ids.append(query.id)
         return self._scores(requests, ids)
 

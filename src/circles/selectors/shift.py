@@ -7,7 +7,7 @@ text vector of the new value minus that of the old.
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from circles.methods.declare import declare
 from circles.methods.items import Change, Example, Items, Need
 from circles.methods.kinds import Selector, Setting
 from circles.methods.search import Ranking, Term, top
-from circles.selectors.paper import Selection, rices
+from circles.selectors.paper import Selection, Similarity, circles, rices
 
 WEIGHT = 1.0
 BLOCK = 4096  # searches at a time, which bounds the memory for their vectors
@@ -23,12 +23,8 @@ Turns = list[int]  # the numbers of a query's changes, once for each example tha
 
 
 def _needs(changes: Need) -> Callable[..., set[Need]]:
-    def needs(*, counterfactual_shots: int, question_similarity: bool, **_: Any) -> set[Need]:
-        if not counterfactual_shots:
-            return {"images"}
-        return {"images", changes, "questions"} if question_similarity else {"images", changes}
-
-    return needs
+    """Those of `circles`, with changes in the place of captions."""
+    return lambda **arguments: {changes if need == "captions" else need for need in circles.needs_with(arguments)}
 
 
 @declare(Selector, "circles-sweep", needs=_needs("changes"), needs_a_dataset=True)
@@ -38,6 +34,7 @@ def sweep(
     *,
     shots: int,
     counterfactual_shots: int,
+    similarity: Similarity,
     question_similarity: bool,
     shift_weight: Annotated[float, Setting(at_least=0, at_most=100)] = WEIGHT,
 ) -> Selection:
@@ -46,7 +43,8 @@ def sweep(
     def turns(likeliest: list[int], _: Sequence[Change | None], budget: int) -> Turns:
         return list(itertools.islice(itertools.cycle(likeliest), budget))
 
-    return _select(pool, queries, turns, shots, counterfactual_shots, question_similarity, shift_weight)
+    nearest = rices(pool, queries, shots=shots, similarity=similarity)
+    return _select(pool, queries, nearest, turns, counterfactual_shots, question_similarity, shift_weight)
 
 
 @declare(Selector, "circles-shift", needs=_needs("one change"), needs_a_dataset=True)
@@ -56,6 +54,7 @@ def shift(
     *,
     shots: int,
     counterfactual_shots: int,
+    similarity: Similarity,
     question_similarity: bool,
     shift_weight: float = WEIGHT,
 ) -> Selection:
@@ -67,7 +66,8 @@ def shift(
         includes_own_value = best is not None and best.old_value is None and len(likeliest) > 1
         return [likeliest[includes_own_value]] * budget
 
-    return _select(pool, queries, turns, shots, counterfactual_shots, question_similarity, shift_weight)
+    nearest = rices(pool, queries, shots=shots, similarity=similarity)
+    return _select(pool, queries, nearest, turns, counterfactual_shots, question_similarity, shift_weight)
 
 
 @dataclass(frozen=True)
@@ -92,16 +92,16 @@ class _Spread:
 def _select(
     pool: Items,
     queries: Items,
+    nearest: Selection,
     turns_of: Callable[[list[int], Sequence[Change | None], int], Turns],
-    shots: int,
     counterfactual_shots: int,
     with_questions: bool,
     weight: float,
 ) -> Selection:
     """`turns_of` gets the changes of one attribute by how well they fit, all changes, and the attribute's budget."""
-    nearest: Selection = rices(pool, queries, shots=shots)
-    if not counterfactual_shots:
+    if not (counterfactual_shots and nearest):
         return nearest
+    shots = len(nearest[0])
     directions = _standardised(pool, queries.changes)
     centre = pool.once(_Spread.of, "aligned").mean
     all_turns = []

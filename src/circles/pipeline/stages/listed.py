@@ -16,7 +16,7 @@ from circles.pipeline.records import Selection, UsedExample
 from circles.pipeline.stages.retrieval import shots_of
 from circles.pipeline.stages.sources import entry_of
 from circles.storage.files import read_text
-from circles.storage.hashing import digest
+from circles.storage.fingerprint import content_digests
 
 SOURCE = "listed"
 DATASET = "{dataset}"  # in the file's path, it stands for the data set's name
@@ -29,9 +29,8 @@ def file_for(path: Path, dataset: str) -> Path:
 
 def listed(job: Job[MethodSettings]) -> list[Selection]:
     file, dataset = Path(job.artifact.unhashed.place), job.dataset
-    text = read_text(file, limits.TABLE_BYTES)
-    job.about.state = digest(text)
-    examples = _parsed(text, file)
+    job.about.state = _fingerprint(job.artifact, job.runners.cache)
+    examples = _parsed(read_text(file, limits.TABLE_BYTES), file)
     _require_fit(examples, file, dataset, entry_of(job.artifact).name, shots_of(job.settings))
     labels = {item.id: item.answer for item in dataset.pool}
     shown = {item.id: item.answer for item in job.settings.pool.apply(dataset)[1]}
@@ -78,7 +77,7 @@ def _id_of(value: Any) -> str:
 def _require_fit(examples: dict[str, list[str]], file: Path, dataset: Dataset, name: str, shots: int) -> None:
     """Lines for other queries do no harm, because `limit` may have left those out."""
     queries, pool = [query.id for query in dataset.queries], {item.id for item in dataset.pool}
-    where = "A run lists the ids and their split in results/items/*/items.jsonl."
+    where = "`circles check --json` lists the ids."
     if missing := [query_id for query_id in queries if query_id not in examples]:
         fix = "Add them" if len(missing) < len(queries) else f"For one file per data set, put {DATASET} in the path"
         raise CirclesError(
@@ -117,8 +116,8 @@ def _strays(examples: dict[str, list[str]], queries: list[str], pool: Collection
     ]
 
 
-def _fingerprint(artifact: AnyArtifact, *_: object) -> str:
-    return digest(read_text(Path(artifact.unhashed.place), limits.TABLE_BYTES))
+def _fingerprint(artifact: AnyArtifact, cache: Path, *_: object) -> str:
+    return content_digests([artifact.unhashed.place], cache)[0]
 
 
 STAGE = Stage("listed", MethodSettings, lines("retrieval.jsonl", Selection), listed, watch=_fingerprint)
