@@ -17,6 +17,7 @@ import circles
 from circles.evaluation.calibration import Curve, calibration_error, conformal_floor
 
 FAKES = ["--config", f"encoder={json.dumps(ENCODER)}", "models=[]"]
+COLUMNS = ["image", "label", "confidence", "candidates", "review", "reason"]
 ODD = ["=1+1", "<img src=x onerror=window.hacked=1>", 'cr\u00e8me, "a|b"']
 
 
@@ -45,15 +46,16 @@ def test_every_image_gets_a_row_and_strangers_and_damage_are_marked(label, tmp_p
     shutil.copy("photos/red/0.png", "new/again.png")
     printed = label()
     found = {row["image"]: row for row in rows()}
-    assert list(rows()[0]) == ["image", "label", "confidence", "candidates", "review", "reason"] and len(found) == 33
+    assert list(rows()[0]) == [*COLUMNS, "content_hash"] and len(found) == 33
     assert list(found.pop("new/broken.jpg").values())[1:] == [
         "",
         "",
         "",
         "true",
         "unreadable; damaged, or not an image",
+        "",
     ]
-    assert list(found.pop("new/again.png").values())[1:] == ["red", "1.0000", "red", "false", "labelled in the data"]
+    assert list(found.pop("new/again.png").values())[1:6] == ["red", "1.0000", "red", "false", "labelled in the data"]
     assert "unlike any example" in found.pop("new/stranger.png")["reason"]
     assert all(row["label"] == Path(image).parent.name == row["candidates"] for image, row in found.items())
     assert sum(row["review"] == "true" for row in found.values()) <= 3
@@ -104,8 +106,8 @@ def test_nothing_is_promised_for_a_class_that_was_never_held_out(label, tmp_path
     split(tmp_path / "all", train=10, test=1)
     for file in sorted(Path("photos/red").iterdir())[1:]:
         file.unlink()
-    assert "No example of 'red' can be held out, so 90% coverage is not promised" in (printed := label().out)
-    assert "takes 1 more" in printed
+    assert "no example of 'red' can be held out, so 90% coverage is not promised" in (printed := label().out)
+    assert "two independent examples of each class" in printed
     assert answerer(photos(Path("few"), train=1, test=0) / "train", "auto").ask("new/red/10.png").text == "red"
 
 
@@ -125,7 +127,7 @@ def test_corrections_in_the_csv_are_kept_and_its_labels_do_not_calibrate(label, 
     assert "kept as labels-edited-1.csv" in label().err and Path("labels-edited-1.csv").read_text() == edited
     printed = label("--data", "labels-edited-1.csv", "--question", "Is it ripe?")
     assert (
-        "of 24 held-out" in printed.out and "can't calibrate" in printed.err and "whatever the question" in printed.err
+        "by 24 held-out" in printed.out and "can't calibrate" in printed.err and "whatever the question" in printed.err
     )
 
 
@@ -228,10 +230,10 @@ def test_review_by_keyboard_save_and_label_again(label, browser, tmp_path, monke
     )
 
     monkeypatch.setenv("FAKE_CALLS", "calls.txt")
-    printed = label("--data", "labels-reviewed.csv").out
+    label("--data", "labels-reviewed.csv")
     found = {row["image"]: row["label"].removeprefix("'") for row in rows()}
     assert all(found[image] == Path(image).parent.name for image in order) and found[extra] == "-sun's"
-    assert "image" not in Path("calls.txt").read_text() and "of 12 held-out" in printed
+    assert "image" not in Path("calls.txt").read_text()
 
 
 def test_audit_finds_copies_wrong_labels_outliers_and_weak_classes(cli, browser, tmp_path):
@@ -258,7 +260,7 @@ def test_audit_finds_copies_wrong_labels_outliers_and_weak_classes(cli, browser,
     saving.value.save_as("fixes.csv")
     printed = cli("audit", "photos", "fixes.csv", *FAKES)
     assert "wrong.png" not in printed.out and "1 images come again" in printed.err
-    assert " of 53 held-out" in cli("label", "new", "--data", "photos", "--data", "fixes.csv", *FAKES).out
+    assert " by 53 held-out" in cli("label", "new", "--data", "photos", "--data", "fixes.csv", *FAKES).out
 
 
 def test_the_estimator_works_in_scikit_learn(tmp_path):

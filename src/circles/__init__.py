@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from circles.config.load import snakefile
     from circles.errors import CirclesError
     from circles.images.decoding import Picture
+    from circles.labelling.labeller import Labeller
     from circles.methods.declare import classifier, method
     from circles.methods.items import Chosen, Example, Items, Vectors, Verdict
     from circles.models.requests import Refusal, Reply, Request
@@ -23,6 +24,7 @@ __all__ = [
     "Classifier",
     "Example",
     "Items",
+    "Labeller",
     "Picture",
     "Refusal",
     "Reply",
@@ -44,6 +46,7 @@ _HOMES = {
     "config.load": ("snakefile",),
     "errors": ("CirclesError",),
     "images.decoding": ("Picture",),
+    "labelling.labeller": ("Labeller",),
     "methods.declare": ("classifier", "method"),
     "methods.items": ("Chosen", "Example", "Items", "Vectors", "Verdict"),
     "models.requests": ("Refusal", "Reply", "Request"),

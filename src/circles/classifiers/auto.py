@@ -16,7 +16,7 @@ def _fused_candidates(has_model: bool, *, fused_method: str, **_: object) -> lis
     return [CLASSIFIER, Candidate(fused_method)]
 
 
-@declare(Strategy, "fused", candidates=_fused_candidates)
+@declare(Strategy, "fused", candidates=_fused_candidates, version=2)
 def fused(
     trials: Trials, *, fused_method: Annotated[str, Setting(names_a_selector=True)] = "rices", trial_calls: int
 ) -> Choice:
@@ -34,7 +34,7 @@ def _auto_candidates(has_model: bool, **_: object) -> list[Candidate]:
     return [CLASSIFIER, *(asking if has_model else ()), *free]
 
 
-@declare(Strategy, "auto", candidates=_auto_candidates, optional_model=True)
+@declare(Strategy, "auto", candidates=_auto_candidates, optional_model=True, version=2)
 def auto(trials: Trials, *, trial_calls: Annotated[int, Setting(at_least=0)] = 256) -> Choice:
     numbers = range(len(trials.candidates))
     start = next(number for number in numbers if trials.candidates[number].can_start and trials.applies(number))

@@ -7,12 +7,15 @@ from typing import Self
 import numpy as np
 
 from circles.classifiers.baselines import allowed
+from circles.common.arrays import evenly
 from circles.datasets.splits import cross_validation, independent_rows
+from circles.evaluation.calibration import equal_class_weights
 from circles.methods.declare import declare
 from circles.methods.items import Items, Verdict
 from circles.methods.kinds import Predictor
 
 MOST_HELD_OUT = 1000
+MOST_SCORES = 200_000  # examples times classes from which a weight is tuned; a few weights need no more
 # How strongly the covariance within classes whitens the vectors: the values that are tried, each with its log prior.
 WHITENINGS = {2.0: 0, 0.2: -3, 0.02: -4}
 # Priors for the two weights, from the pools of four photo sets. Each is a median, and the spread of its logarithm.
@@ -33,11 +36,10 @@ class Means:
     @classmethod
     def fit(cls, images: np.ndarray, classes: np.ndarray, whitenings: Iterable[float]) -> Iterator["Means"]:
         means = _class_means(images, classes)
-        residuals, centre = images - means[classes], images.mean(0)  # a mean of means would carry small classes' noise
-        offsets, within = (
-            means - centre,
-            max(float(np.square(residuals).sum()) / max(1, len(images) - len(means)), 1e-9),
-        )
+        residuals, sizes = images - means[classes], np.bincount(classes)
+        within = max(float(np.square(residuals).sum()) / max(1, len(images) - len(means)), 1e-9)
+        centre = _centre(means, within / sizes)
+        offsets = means - centre
         spread = max(float(images.var(0).sum()) * len(images) / max(1, len(images) - 1), 1e-9)
         few = len(residuals) < residuals.shape[1]  # the same solution comes from the smaller of two systems
         products = residuals @ residuals.T if few else residuals.T @ residuals
@@ -55,7 +57,9 @@ class Means:
         return (images - self.centre) @ self.directions.T
 
 
-@declare(Predictor, "discriminant", needs={"images"}, names="this is a photo of {}.", described=True, closed=True)
+@declare(
+    Predictor, "discriminant", needs={"images"}, names="this is a photo of {}.", described=True, closed=True, version=2
+)
 @dataclass(frozen=True)
 class Discriminant:
     pool: Items
@@ -68,25 +72,28 @@ class Discriminant:
 
     @classmethod
     def fit(cls, pool: Items) -> Self:
+        return cls.tuned(pool, MOST_HELD_OUT)
+
+    @classmethod
+    def tuned(cls, pool: Items, most_held_out: int, most_scores: int = MOST_SCORES) -> Self:
+        """With lower limits the fit is quicker, and the weights stay nearer to their priors."""
         pool = pool.without_copies()  # they would make a class seem tighter than it is
         images, (taught, classes) = pool.image.astype(np.float64), _numbered(pool)
-        nearness = pool.aligned @ pool.class_vectors.astype(np.float64).T
-        offsets = _name_offsets(nearness, classes, taught)
+        most_rows = max(1, most_scores // len(taught))
+        nearness = (pool.aligned @ pool.class_vectors.T).astype(np.float64)
+        offsets = _name_offsets(nearness, classes, taught, most_rows)
         by_name = (nearness - offsets)[:, taught]
         fair = np.array(independent_rows(pool.groups, pool.trusted), int)
-        alone = _names_weight(by_name[fair], classes[fair])  # before the balancing, which flatters them on the pool
+        judges = evenly(fair, most_rows)
+        # The names are judged before the balancing, which flatters them on the pool.
+        alone = _names_weight(by_name[judges], classes[judges])
         biases = _balancing(by_name, classes, max(alone, NAMES_ALONE / 3))
         offsets[taught] -= biases
         by_name += biases
-        by_example = np.full((len(WHITENINGS), *by_name.shape), np.nan)
-        for train, test in cross_validation(pool.groups, pool.labels):
-            if np.count_nonzero(~np.isnan(by_example[0, fair, 0])) < MOST_HELD_OUT:
-                fits = Means.fit(images[train], classes[train], WHITENINGS)
-                by_example[:, test] = [means.scores(images[test]) for means in fits]
-        tried = fair[~np.isnan(by_example[0, fair, 0])]
+        tried, by_example = _held_out_scores(pool, images, classes, fair, min(most_held_out, most_rows))
         typical_size = float(np.exp(np.log(np.bincount(classes)).mean()))
         trials = {
-            whitening: _joint_weights(scores[tried], alone * by_name[tried], classes[tried], typical_size)
+            whitening: _joint_weights(scores, alone * by_name[tried], classes[tried], typical_size)
             for whitening, scores in zip(WHITENINGS, by_example, strict=True)
         }
         whitening = max(trials, key=lambda whitening: trials[whitening][2] + WHITENINGS[whitening])
@@ -98,16 +105,23 @@ class Discriminant:
         pool = self.pool.extended(examples).without_copies()
         if len(pool.classes) > len(self.pool.classes):
             return self.fit(pool)
+        return self.refitted(pool)
+
+    def refitted(self, pool: Items) -> Self:
+        """Fitted to other examples of the same classes, with the weights that were tuned."""
+        pool = pool.without_copies()
         (means,) = Means.fit(pool.image.astype(np.float64), _numbered(pool)[1], [self.whitening])
         return replace(self, pool=pool, means=means)
 
     def predict(self, queries: Items) -> list[Verdict]:
-        verdicts = []
+        verdicts, labels = [], np.array(self.pool.classes, object)
         for query, probabilities in enumerate(self.probabilities(queries.image, queries.aligned)):
-            by_label = dict(zip(self.pool.classes, probabilities.tolist(), strict=True))
-            ranking = allowed(sorted(by_label, key=lambda label: -by_label[label]), queries, query)
-            total = sum(by_label[label] for label in ranking)
-            scores = {label: by_label[label] / total for label in ranking}
+            order = np.argsort(-probabilities, kind="stable")
+            scores = dict(zip(ranking := labels[order].tolist(), probabilities[order].tolist(), strict=True))
+            if queries.options[query]:
+                ranking = allowed(ranking, queries, query)
+                total = sum(scores[label] for label in ranking)
+                scores = {label: scores[label] / total for label in ranking}
             verdicts.append(Verdict(ranking[0], scores, scores[ranking[0]], ranking=ranking))
         return verdicts
 
@@ -121,6 +135,16 @@ class Discriminant:
         return probabilities.clip(1e-300)
 
 
+def _centre(means: np.ndarray, noises: np.ndarray) -> np.ndarray:
+    """The random-effects mean of the classes' means, each of which has a variance in `noises`.
+
+    The mean of all images would lie inside the commonest class, and half of that class would fall to a rare one. The
+    plain mean of means would carry the noise of the small classes.
+    """
+    between = max(0.0, float(means.var(0).sum()) * len(means) / max(1, len(means) - 1) - noises.mean())
+    return np.asarray(np.average(means, axis=0, weights=1 / (between + noises)))
+
+
 def _numbered(pool: Items) -> tuple[np.ndarray, np.ndarray]:
     """Which classes have an example, and the number of each example's class among those."""
     present = set(pool.labels)
@@ -128,7 +152,20 @@ def _numbered(pool: Items) -> tuple[np.ndarray, np.ndarray]:
     return np.array([label in present for label in pool.classes]), np.array([numbers[label] for label in pool.labels])
 
 
-def _name_offsets(nearness: np.ndarray, classes: np.ndarray, taught: np.ndarray) -> np.ndarray:
+def _held_out_scores(
+    pool: Items, images: np.ndarray, classes: np.ndarray, fair: np.ndarray, enough: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some of the `fair` rows, and for each whitening their scores from a fit without them."""
+    tried, scores = [np.empty(0, int)], [np.empty((len(WHITENINGS), 0, classes.max() + 1))]
+    for train, test in cross_validation(pool.groups, pool.labels) if enough else ():
+        if sum(map(len, tried)) < enough and len(rows := evenly(np.intersect1d(test, fair), enough)):
+            fits = Means.fit(images[train], classes[train], WHITENINGS)
+            tried.append(rows)
+            scores.append(np.stack([means.scores(images[rows]) for means in fits]))
+    return np.concatenate(tried), np.concatenate(scores, axis=1)
+
+
+def _name_offsets(nearness: np.ndarray, classes: np.ndarray, taught: np.ndarray, most_rows: int) -> np.ndarray:
     """What to subtract from each name's nearness. Some names lie near every image, and would win too often."""
     by_class = _class_means(nearness, classes)
     if len(by_class) < 2:
@@ -138,8 +175,9 @@ def _name_offsets(nearness: np.ndarray, classes: np.ndarray, taught: np.ndarray)
     # A class without examples has no images of its own to raise its mean, so their usual share is added.
     usual = by_class.mean(0) + ~taught * (to_own_class - to_other_classes).mean() / len(to_own_class)
     # A name is also near many images if many classes are akin to it, so the pool says how much of that to take away.
-    tried = [(nearness - share * usual)[:, taught] for share in OFFSET_SHARES]
-    fits = [_log_likelihood(_names_weight(scores, classes) * scores, classes) for scores in tried]
+    rows = evenly(np.arange(len(classes)), most_rows)
+    tried = [(nearness[rows] - share * usual)[:, taught] for share in OFFSET_SHARES]
+    fits = [_log_likelihood(_names_weight(scores, classes[rows]) * scores, classes[rows]) for scores in tried]
     return _posterior(fits, np.ones(len(fits))) @ OFFSET_SHARES * usual
 
 
@@ -147,10 +185,16 @@ def _balancing(scores: np.ndarray, classes: np.ndarray, weight: float) -> np.nda
     """What to add to each name's scores so that, as in the pool, the classes are named about equally often."""
     sizes = np.bincount(classes)
     counts, biases = (sizes.mean() / sizes)[classes], np.zeros(len(sizes))
-    for _ in range(40):  # damped Newton steps, with a prior at zero
-        probabilities = np.exp(_log_softmax(weight * scores + biases))
-        slope = sizes.mean() - counts @ probabilities - BALANCING_PRIOR * biases
-        biases += (0.7 * slope / (counts @ (probabilities * (1 - probabilities)) + BALANCING_PRIOR)).clip(-2, 2)
+    unbiased = np.exp(_log_softmax(weight * scores))
+    squared = np.square(unbiased)
+    # Damped Newton steps, with a prior at zero. A bias multiplies a column, so no step needs a new softmax.
+    for _ in range(40):
+        factors = np.exp(biases)
+        totals = unbiased @ factors
+        named = factors * (counts / totals @ unbiased)
+        curvature = named - factors**2 * (counts / totals**2 @ squared)
+        slope = sizes.mean() - named - BALANCING_PRIOR * biases
+        biases += (0.7 * slope / (curvature + BALANCING_PRIOR)).clip(-2, 2)
     return biases / weight
 
 
@@ -169,13 +213,13 @@ def _joint_weights(
 
     medians = np.array([EXAMPLES_AT_ONE * examples**EXAMPLES_GROWTH, NAMES_BESIDE_EXAMPLES])
     spreads, scores = np.array([EXAMPLES_SPREAD, BESIDE_SPREAD]), np.stack([by_example, by_name])
-    truth = np.arange(by_name.shape[1]) == classes[:, None]
+    truth, counts = np.arange(by_name.shape[1]) == classes[:, None], equal_class_weights(classes)
 
     def loss(steps: np.ndarray) -> tuple[float, np.ndarray]:
         weights = medians * np.exp(steps * spreads)
         logs = _log_softmax(np.tensordot(weights, scores, 1))
-        slope = (scores * (np.exp(logs) - truth)).sum((1, 2)) * weights * spreads
-        return steps @ steps / 2 - logs[truth].sum(), slope + steps
+        slope = (scores * (np.exp(logs) - truth)).sum(2) @ counts * weights * spreads
+        return steps @ steps / 2 - logs[truth] @ counts, slope + steps
 
     best = minimize(loss, np.zeros(2), jac=True, bounds=[(-15, 15)] * 2)
     first, second = medians * np.exp(best.x * spreads)
@@ -183,7 +227,7 @@ def _joint_weights(
 
 
 def _log_likelihood(logits: np.ndarray, classes: np.ndarray) -> float:
-    return float(_log_softmax(logits)[np.arange(len(classes)), classes].sum())
+    return float(_log_softmax(logits)[np.arange(len(classes)), classes] @ equal_class_weights(classes))
 
 
 def _posterior(log_likelihoods: Sequence[float], prior: np.ndarray) -> np.ndarray:
@@ -198,4 +242,7 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def _class_means(values: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    return np.stack([values[classes == number].mean(0) for number in range(classes.max() + 1)])
+    sizes = np.bincount(classes)
+    return np.asarray(
+        np.add.reduceat(values[np.argsort(classes, kind="stable")], sizes.cumsum() - sizes) / sizes[:, None]
+    )

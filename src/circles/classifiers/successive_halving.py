@@ -2,6 +2,8 @@
 
 A rival can win only where the start is wrong, so half of what it is shown are the start's errors. Its rates of fixing
 errors and of breaking right answers are then weighed by how common each kind of image is.
+
+All classes weigh the same. Otherwise a rival would win by never answering a rare class.
 """
 
 import itertools
@@ -12,6 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
+from circles.evaluation.calibration import equal_class_weights
 from circles.methods.candidates import Choice, Outcome, Trials, fuse
 
 WEIGHTS = (0.25, 0.5, 1.0, 2.0, 4.0)
@@ -22,21 +25,22 @@ DRAWS = 20_000
 
 @dataclass(frozen=True)
 class Tally:
-    """A rival, alone or joined to the start, on the images that it has seen."""
+    """A rival, alone or joined to the start, on the images that it has seen. Images count by their class's weight."""
 
     rival: int
     weight: float | None
-    errors: int  # of the start, on all held-out images
-    hits: int
-    fixed: int
-    errors_seen: int
-    broken: int
-    hits_seen: int
+    errors: float  # of the start, on all held-out images
+    hits: float
+    fixed: float
+    errors_seen: float
+    broken: float
+    hits_seen: float
+    changes: str = ""  # the plain counts, in words
 
     @property
     def gain(self) -> float:
         """How many more of all held-out images it would get right than the start."""
-        return self.errors * self.fixed / max(1, self.errors_seen) - self.hits * self.broken / max(1, self.hits_seen)
+        return self.errors * self.fixed / (self.errors_seen or 1) - self.hits * self.broken / (self.hits_seen or 1)
 
     @cached_property
     def certainty(self) -> float:
@@ -86,8 +90,15 @@ class SuccessiveHalving:
         wrong, hit = ([image for image, is_right in enumerate(right) if is_right == wanted] for wanted in (False, True))
         return wrong, hit
 
+    @cached_property
+    def _class_weights(self) -> np.ndarray:
+        return equal_class_weights([self.trials.class_of(image) for image in range(len(self.baseline))])
+
+    def _total(self, images: list[int]) -> float:
+        return round(float(self._class_weights[images].sum()), 9)  # so that equal gains compare as equal
+
     def _tally_of_perfect_rival(self) -> Tally:
-        errors, hits = map(len, self._errors_and_hits)
+        errors, hits = map(self._total, self._errors_and_hits)
         return Tally(self.start, None, errors, hits, errors, errors, 0, hits)
 
     def _halve(self, rivals: list[int]) -> None:
@@ -123,21 +134,23 @@ class SuccessiveHalving:
         return best[0] if best[0].weight is None else best[len(best) // 2]
 
     def _tally(self, rival: int, weight: float | None) -> Tally:
-        on_errors, on_hits = (
-            [
-                self.trials.is_right(image, self._outcome(rival, weight, image).prediction)
-                for image in side
-                if image in self.answers[rival]
-            ]
-            for side in self._errors_and_hits
+        errors, hits = self._errors_and_hits
+        errors_seen, hits_seen = ([image for image in side if image in self.answers[rival]] for side in (errors, hits))
+
+        def is_right(image: int) -> bool:
+            return self.trials.is_right(image, self._outcome(rival, weight, image).prediction)
+
+        fixed, broken = list(filter(is_right, errors_seen)), list(itertools.filterfalse(is_right, hits_seen))
+        changes = (
+            f"fixed {len(fixed)} of {len(errors_seen)} errors and broke {len(broken)} of {len(hits_seen)} right answers"
         )
-        errors, hits = map(len, self._errors_and_hits)
-        return Tally(rival, weight, errors, hits, sum(on_errors), len(on_errors), on_hits.count(False), len(on_hits))
+        totals = map(self._total, (errors, hits, fixed, errors_seen, broken, hits_seen))
+        return Tally(rival, weight, *totals, changes=changes)  # type: ignore[arg-type, misc]
 
     def _stay(self, tallies: list[Tally]) -> Choice:
         if tallies:
             closest = max(tallies, key=lambda tally: tally.gain)
-            rival, changes = self._name(closest), self._changes(closest)
+            rival, changes = self._name(closest), closest.changes
             rest = f"{rival} was not clearly better (it {changes})"
             if len(tallies) > 1:
                 rest = f"none of {len(tallies)} others was clearly better (the closest, {rival}, {changes})"
@@ -155,10 +168,10 @@ class SuccessiveHalving:
             held_out |= {
                 image: (self._outcome(tally.rival, tally.weight, image), len(side) / len(seen)) for image in seen
             }
-        accuracy = (tally.hits + tally.gain) / len(self.baseline)
+        accuracy = (tally.hits + tally.gain) / (tally.hits + tally.errors)
         explanation = (
             f"It uses {self._name(tally)}, at about {accuracy:.0%}, in place of {self._record()}: it "
-            f"{self._changes(tally)}. {self._spent()}"
+            f"{tally.changes}. {self._spent()}"
         )
         return Choice(self.start, explanation, tally.rival, tally.weight, held_out)
 
@@ -170,11 +183,6 @@ class SuccessiveHalving:
         hits, size = len(self._errors_and_hits[1]), len(self.baseline)
         name = self.trials.candidates[self.start]
         return f"{name}, which was right on {hits} of {size} held-out pool images ({hits / size:.0%})"
-
-    @staticmethod
-    def _changes(tally: Tally) -> str:
-        fixed = f"fixed {tally.fixed} of {tally.errors_seen} errors"
-        return f"{fixed} and broke {tally.broken} of {tally.hits_seen} right answers"
 
     def _spent(self) -> str:
         return f"The trials took {self.trials.calls or 'no'} model calls."

@@ -22,6 +22,7 @@ budget, report, fetch."""
 OVERVIEW = """from a folder of photos to answers:
   circles check photos/                  see what circles makes of the folder
   circles label new/ --data photos/      label a folder: labels.csv, and a page to review the doubtful ones
+  circles label new/ --classes cat,dog   the same from the names alone
   circles audit photos/                  find wrong labels, copies and outliers
   circles run --data photos/             compare the methods: results/table1.csv
   circles ask new.jpg --data photos/     answer for a new photo
@@ -114,14 +115,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     label.add_argument("new", nargs="+", type=Path, metavar="NEW", help="images, and folders of them")
     label.add_argument("--data", action="append", default=[], help=f"the examples: {DATA}; repeat it to add more")
+    label.add_argument(
+        "--classes", action="append", default=[], metavar="A,B,C", help="the classes' names; they need no examples"
+    )
+    label.add_argument("--load", type=Path, metavar="FILE", help="a saved labeller, in place of --data")
+    label.add_argument("--save", type=Path, metavar="FILE", help="also save the labeller, without any photo")
+    label.add_argument("--summary", type=Path, metavar="JSON", help="also write the summary for a program to read")
     label.add_argument("--out", type=Path, default=Path("labels.csv"), metavar="CSV", help="default: labels.csv")
-    label.add_argument("--method", default="auto", help="default: auto")
+    label.add_argument("--method", help="default: auto, or with --save discriminant")
     label.add_argument("--model", help=f"{MODEL}. For none, give --config 'models=[]'")
     label.add_argument("--question", help="default: the one that the examples answer")
-    label.add_argument(
-        "--coverage", type=float, default=0.9, help="how often the candidates hold the right label (default: 0.9)"
-    )
-    label.add_argument("--review-below", type=float, default=0.85, metavar="CONFIDENCE", help="default: 0.85")
+    label.add_argument("--coverage", type=float, help="how often the candidates hold the right label (default: 0.9)")
+    label.add_argument("--review-below", type=float, metavar="CONFIDENCE", help="default: 0.85")
     label.add_argument("--page", type=Path, metavar="HTML", help="the review page (default: beside the CSV)")
     label.add_argument("--page-size", type=int, default=200, metavar="N", help="its images, at most (default: 200)")
     label.add_argument("--folders", type=Path, metavar="DIR", help="also copy the images into a folder per label")

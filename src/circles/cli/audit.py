@@ -9,20 +9,22 @@ from circles.cli import label_outputs, options
 from circles.errors import listing
 from circles.findings import clipped, some
 from circles.labelling.audit import SMALL_CLASS, Audit, audit
+from circles.labelling.embedded import CLASSIFIER
 from circles.labelling.review import PAGE, Doubt, write_page
 from circles.storage.outputs import Output
 
-METHOD = "discriminant"  # predicts each image's label from the other images
 MOST_LISTED, MOST_ON_THE_PAGE = 10, 300
 
 
 def main(arguments: Namespace) -> int:
     review = arguments.page and Output(arguments.page, "--page", PAGE, label_outputs.cache_of(arguments))
-    session = options.whole_session(arguments, arguments.data, None, METHOD)
+    session = options.setup(arguments, None, CLASSIFIER).session()
     findings = audit(session)
     sections = _sections(findings, session)
     if review:
-        write_page(review, session, _doubts(findings, session), f"Audit of {session.cell.dataset.name}", sections)
+        write_page(
+            review, session, findings.examples, _doubts(findings), f"Audit of {session.cell.dataset.name}", sections
+        )
     print(json.dumps(_as_json(findings), indent=1) if arguments.json else clipped("\n".join(sections)))
     return 0
 
@@ -71,8 +73,8 @@ def _sections(findings: Audit, session: Session) -> list[str]:
     ]
 
 
-def _doubts(findings: Audit, session: Session) -> list[Doubt]:
-    vectors = dict(zip((item.id for item in session.dataset.pool), session.pool_vectors, strict=True))
+def _doubts(findings: Audit) -> list[Doubt]:
+    vectors = dict(zip((item.id for item in findings.examples.items), findings.examples.vectors, strict=True))
     listed = [(suspect.item, suspect.scores, f"It may be {suspect.suggested}") for suspect in findings.suspects]
     listed += [(item, {}, "Unlike the other images") for item in findings.outliers]
     listed += [(item, {}, f"A copy of {group[0].id}") for group in findings.near_copies for item in group[1:]]

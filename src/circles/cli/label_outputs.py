@@ -1,17 +1,14 @@
-"""What `circles label` writes: its table, its tasks for Label Studio, and a folder for each class."""
+"""What `circles label` writes: its table, and its tasks for Label Studio."""
 
 import codecs
 import csv
 import itertools
 import json
 import os
-import re
 import shlex
-import shutil
 import tempfile
 from argparse import Namespace
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -20,13 +17,11 @@ from urllib.parse import quote
 from circles import __version__
 from circles.cli import options
 from circles.config.load import load
+from circles.datasets.custom.tables import CONTENT, remember_folder
 from circles.errors import CirclesError
-from circles.findings import some
-from circles.labelling.labeller import Labelled
-from circles.storage.cache import Cache
-from circles.storage.files import atomic, guarded, unguarded
-from circles.storage.hashing import digest
-from circles.storage.outputs import Kind, Output, begins_with, content_key
+from circles.labelling.rows import Labelled
+from circles.storage.files import guarded, unguarded
+from circles.storage.outputs import Kind, Output, begins_with
 
 COLUMNS = ["image", "label", "confidence", "candidates", "review", "reason"]
 HEADERS = [  # the header as circles writes it, and as spreadsheets save it
@@ -34,6 +29,7 @@ HEADERS = [  # the header as circles writes it, and as spreadsheets save it
 ]
 TABLE = Kind("tables of labels", begins_with(*HEADERS))
 TASKS = Kind("tasks", lambda file: begins_with(b'"made_by": "circles"')(file) or begins_with(b"[]\n", within=4)(file))
+SUMMARY = Kind("summaries", begins_with(b'"expected_accuracy"', within=30))
 
 
 class Writer(Protocol):
@@ -42,6 +38,12 @@ class Writer(Protocol):
 
 def cache_of(arguments: Namespace) -> Path:
     return load(options.config_files(arguments), options.overrides(arguments)).cache_dir
+
+
+def remember_folders(images: Sequence[str], cache: Path) -> None:
+    """So that the CSV finds its images again from any folder, and after they have moved."""
+    remember_folder(Path.cwd(), cache)
+    remember_folder(Path(os.path.commonpath({os.path.dirname(os.path.abspath(image)) for image in images})), cache)
 
 
 def _images_in(table: Path) -> list[str]:
@@ -62,7 +64,7 @@ def table(output: Output, images: Sequence[str]) -> Iterator[Writer]:
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="backslashreplace", newline="") as draft,
     ):
         rows, is_ascii = csv.writer(draft), True
-        rows.writerow(COLUMNS)
+        rows.writerow([*COLUMNS, CONTENT])
 
         def write(row: Labelled) -> None:
             nonlocal is_ascii
@@ -71,8 +73,9 @@ def table(output: Output, images: Sequence[str]) -> Iterator[Writer]:
                 row.label,
                 "" if row.confidence is None else f"{row.confidence:.4f}",
                 "|".join(label.replace("|", "\\|") for label in row.candidates),
-                str(bool(row.doubts)).lower(),
-                "; ".join(filter(None, [*row.doubts, row.remark])),
+                str(row.review).lower(),
+                row.reason,
+                row.content_hash,
             ]
             is_ascii &= all(map(str.isascii, cells))
             rows.writerow(map(guarded, cells))
@@ -130,96 +133,3 @@ def label_studio(output: Output, folders: StudioFolders, has_classes: bool) -> I
 
         yield write
         target.write(b"\n]\n" if target.tell() else b"[]\n")
-
-
-class ClassFolders:
-    """Copies or links each image into the folder of its label.
-
-    A file is removed only if circles put it there, and its content equals that of an image that now has another label.
-    """
-
-    def __init__(self, root: Path, link: bool, cache: Path, inputs: Iterable[str]) -> None:
-        self._root, self._link, self._cache = root, link, cache
-        self._record = Cache(cache, "files", "copies in class folders")
-        self._inputs = {place for file in inputs for place in (_path_of_link(Path(file)), os.path.realpath(file))}
-        self._unread: dict[int, list[Path]] = defaultdict(list)  # by size, so that few files need to be read
-        self._present: dict[str, list[Path]] = defaultdict(list)  # by content
-        self._wanted: set[Path] = set()
-        self._stale: set[Path] = set()
-        self._elsewhere: list[Path] = []
-        for file in filter(Path.is_file, root.glob("[!.]*/*")):
-            self._unread[file.stat().st_size].append(file)
-
-    def add(self, row: Labelled) -> None:
-        if not row.label:
-            return
-        source, folder = Path(row.image), self.folder_of(row.label)
-        content = content_key(source)
-        for file in self._unread.pop(source.stat().st_size, ()):
-            self._present[content_key(file)].append(file)
-        same_content = self._present[content]
-        ours = [file for file in same_content if self._is_on_record(file, content)]
-        self._stale.update(file for file in ours if file.parent != folder and _path_of_link(file) not in self._inputs)
-        elsewhere = [file for file in same_content if file.parent != folder and file not in ours]
-        self._elsewhere += elsewhere
-        if in_place := [file for file in same_content if file.parent == folder and _is_named_after(file, source)]:
-            self._wanted.update(in_place)
-        elif ours or not elsewhere or not self._is_on_record(self._root, content):  # else the user moved our copy
-            same_content.append(self._put(source, folder, content))
-
-    def finish(self) -> list[str]:
-        """Removes the stale copies, and returns messages for the user."""
-        lines, stale = [], self._stale - self._wanted
-        for file in stale:
-            file.unlink(missing_ok=True)
-        if stale:
-            lines.append(f"{len(stale):,} images have another label now, so their earlier copies were removed.")
-        if elsewhere := list(dict.fromkeys(map(str, self._elsewhere))):
-            lines.append(
-                f"{len(elsewhere):,} images lie under another label, where circles did not put them, and stay there: "
-                f"{some(elsewhere)}."
-            )
-        return lines
-
-    def folder_of(self, label: str) -> Path:
-        return self._root / folder_name(label)
-
-    def remember(self, files: list[Path], content: str) -> None:
-        """Records that circles put these files, which all have this content, into the class folders."""
-        places = [*files, self._root] if files else []
-        self._record.put_many({self._key(new, content): b"" for new in places if not self._is_on_record(new, content)})
-
-    def _put(self, source: Path, folder: Path, content: str) -> Path:
-        numbered = (f"{source.stem}-{number}{source.suffix}" for number in itertools.count(2))
-        names = itertools.chain([source.name], numbered)
-        target = next(folder / name for name in names if not os.path.lexists(folder / name))
-        self.remember([target], content)
-        self._wanted.add(target)
-        if self._link:
-            folder.mkdir(parents=True, exist_ok=True)
-            target.symlink_to(source.absolute())
-        else:
-            with source.open("rb") as original, atomic(target) as copy:
-                shutil.copyfileobj(original, copy)
-        return target
-
-    def _is_on_record(self, place: Path, content: str) -> bool:
-        return self._record.get(self._key(place, content)) is not None
-
-    def _key(self, place: Path, content: str) -> str:
-        return digest(os.fsencode(os.path.relpath(place, self._cache)).hex(), content)
-
-
-def _path_of_link(file: Path) -> str:
-    """Resolves the file's folder, but does not follow the file itself if it is a link."""
-    return os.path.join(os.path.realpath(file.parent), file.name)
-
-
-def _is_named_after(copy: Path, source: Path) -> bool:
-    return bool(re.fullmatch(rf"{re.escape(source.stem)}(-\d+)?{re.escape(source.suffix)}", copy.name))
-
-
-def folder_name(label: str) -> str:
-    """The label, with %-codes for the characters that a file system would refuse or interpret."""
-    name = re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.|[. ]$', lambda match: f"%{ord(match[0]):02X}", label)
-    return name if len(name.encode()) <= 200 else f"{name[:40]}-{digest(label)[:8]}"

@@ -1,5 +1,6 @@
 """Turns the options that subcommands share into settings."""
 
+import csv
 import os
 import sys
 from argparse import Namespace
@@ -7,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from circles.config.load import chosen, explained, load, merged, parse, project_folder
+from circles.config.load import chosen, explained, merged, parse, project_folder
 from circles.config.schema import Config
 from circles.datasets.entry import DatasetEntry
 from circles.errors import CirclesError
 
 if TYPE_CHECKING:
-    from circles.api.session import Session
+    from circles.labelling.examples import Setup
 
 SHORT_REPORT = ["table1", "frontier", "diagnostics"]
 
@@ -58,32 +59,15 @@ def grouping(dataset: DatasetEntry, pattern: str | None) -> DatasetEntry:
         return DatasetEntry.model_validate(dataset.model_dump(exclude_unset=True) | {"group": pattern})
 
 
-def whole_session(arguments: Namespace, data: Sequence[str], model: str | None, method: str) -> "Session":
-    """A session whose pool has all the labelled images of `data`, or of the config's first data set.
-
-    Its encoders decode a large photo only once, and at the size that they need.
-    """
-    from circles.api.session import Session, cell_of
-    from circles.datasets.loading import whole
+def setup(arguments: Namespace, model: str | None, method: str, classes: Sequence[str] = ()) -> "Setup":
+    """What `label`, `review` and `audit` start from. From now on, a large photo is decoded only once."""
     from circles.images.drafts import DRAFTS
+    from circles.labelling.examples import Setup
 
-    files, settings = config_files(arguments), overrides(arguments)
-    if not (data or arguments.configfile or "datasets" in settings):
-        raise CirclesError("Say where the examples are, with --data.")
-    configs = [
-        load(files, settings, dataset=entry(text), model=entry(model), method=entry(method))
-        for text in list[str | None](data) or [None]
-    ]
-    cell, cache = cell_of(configs[0]), configs[0].cache_dir.absolute()
-    entries = [excluding(config.datasets[0], getattr(arguments, "exclude", [])) for config in configs]
-    entries = [grouping(dataset, getattr(arguments, "group", None)) for dataset in entries]
     DRAFTS.is_on = True
-    dataset = whole(entries, configs[0].data_dir, cache, cell.settings.exif, cell.settings.bad_images)
-    for note in dataset.notes:
-        print(note, file=sys.stderr)
-    session = Session.on_its_pool(cell, dataset, cache)
-    session.pipeline.runners.reduces_photos = True
-    return session
+    names = [name for text in classes for name in next(csv.reader([text], skipinitialspace=True)) if name.strip()]
+    data, files, settings = list(map(entry, arguments.data)), config_files(arguments), overrides(arguments)
+    return Setup(data, names, entry(method), entry(model), files, settings, arguments.group, arguments.exclude)
 
 
 def workflow_settings(arguments: Namespace) -> tuple[dict[str, Any], Config]:

@@ -1,4 +1,4 @@
-"""Vectors of unit length."""
+"""Small operations on arrays."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,3 +15,8 @@ def unit_rows(values: ArrayLike, name: str) -> np.ndarray:
         raise CirclesError(f"Row {unusable[0]} of `{name}` is zero or not finite.")
     lengths[np.abs(lengths - 1) < 1e-5] = 1
     return rows if (lengths == 1).all() else rows / lengths[:, None]  # unit rows are not copied
+
+
+def evenly(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most that many of the rows, at equal steps."""
+    return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(int)]

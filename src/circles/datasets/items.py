@@ -44,6 +44,11 @@ class Item:
     fold: int | None = field(default=None, repr=False)  # with `folds`: its examples come from the other folds
 
     @property
+    def content_hash(self) -> str:
+        """The hash of the image's file. The rest of the `digest` says how the file is decoded."""
+        return self.digest.partition("-")[0]
+
+    @property
     def copy_group(self) -> str:
         """A key that is equal for all copies of the item's image."""
         return self.group or self.digest

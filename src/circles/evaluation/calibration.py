@@ -1,7 +1,6 @@
-"""Calibration: confidence, prediction sets, and whether a new image is like the pool at all."""
+"""Calibration of confidences and of prediction sets."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +9,7 @@ from numpy.typing import ArrayLike
 TINY = 1e-6
 SLOPE_PRIOR_VARIANCE = 10.0  # a weak prior, for a margin with unit variance
 BINS = 10
-BLOCK = 512
-MOST_MEASURED = 2000
-FAMILIAR_SHARE = 0.95  # this share of images like the pool's lies within the limit of novelty
-FAMILIAR_DISTANCE = 0.85  # an image nearer than this share of the pool's mean distance is never novel
+IDENTITY_SPREADS = (0.3, 0.25)  # how far a calibrated method's slope and intercept usually lie from 1 and 0
 
 
 def log_odds(probabilities: ArrayLike) -> np.ndarray:
@@ -50,10 +46,38 @@ class Curve:
             return cls(0.0, float(log_odds(np.average(target, weights=weight))))
         return cls(float(slope / spread), float(intercept - slope * centre / spread))
 
+    @classmethod
+    def near_identity(cls, margins: np.ndarray, right: np.ndarray, weights: np.ndarray, looseness: float) -> "Curve":
+        """Corrects confidences, given as log odds, only as far as the evidence demands."""
+        from scipy.optimize import minimize
+        from scipy.special import expit
+
+        identity, spreads = np.array([1.0, 0.0]), looseness * np.array(IDENTITY_SPREADS)
+        features = np.stack([margins, np.ones(len(margins))], axis=1)
+
+        def loss(curve: np.ndarray) -> tuple[float, np.ndarray]:
+            logits, steps = features @ curve, (curve - identity) / spreads
+            slope = weights * (expit(logits) - right) @ features + steps / spreads
+            return weights @ (np.logaddexp(0, logits) - right * logits) + steps @ steps / 2, slope
+
+        return cls(*minimize(loss, identity, jac=True, bounds=[(0, None), (None, None)]).x.tolist())
+
     def __call__(self, margins: ArrayLike) -> np.ndarray:
         from scipy.special import expit
 
         return np.asarray(expit(self.slope * np.asarray(margins, float) + self.intercept))
+
+
+def independent_images(weights: np.ndarray) -> float:
+    """Kish's effective sample size: how many images of equal weight these weights are worth."""
+    return float(weights.sum() ** 2 / (weights @ weights or 1))
+
+
+def equal_class_weights(labels: ArrayLike) -> np.ndarray:
+    """A weight for each image, so that all classes weigh the same. The weights add up to the effective sample size."""
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    weights = 1 / sizes[classes]
+    return np.asarray(weights * weights.sum() / (weights @ weights or 1))
 
 
 def images_needed(coverage: float) -> int:
@@ -61,14 +85,36 @@ def images_needed(coverage: float) -> int:
     return math.ceil(round(coverage / (1 - coverage), 9))
 
 
-def conformal_floor(chances_of_truth: ArrayLike, weights: ArrayLike, coverage: float) -> float | None:
-    """The probability that puts a label into the set, or None if too few images were held out."""
+def conformal_floor(chances_of_truth: ArrayLike, weights: ArrayLike, coverage: float, count: int = 0) -> float | None:
+    """The probability that puts a label into the set, or None if too few images were held out.
+
+    `count` is the number of independent images, if that is not all of them.
+    """
     chances, weight = np.asarray(chances_of_truth, float), np.asarray(weights, float)
-    if len(chances) < max(1, images_needed(coverage)):
+    if (count := count or len(chances)) < max(1, images_needed(coverage)):
         return None
     order = np.argsort(-chances, kind="stable")
-    covered = np.cumsum(weight[order]) / (weight.sum() + weight.mean())  # the new image counts as one more
+    covered = np.cumsum(weight[order]) / weight.sum() * count / (count + 1)  # the new image counts as one more
     return float(chances[order][min(int(np.searchsorted(covered, coverage - 1e-9)), len(order) - 1)])
+
+
+def class_floors(
+    chances_of_truth: np.ndarray, labels: np.ndarray, weights: np.ndarray, clusters: np.ndarray, coverage: float
+) -> tuple[dict[str, float], float] | None:
+    """Class-conditional (Mondrian) floors: one for each class with enough held-out images, and one for all others.
+
+    None if too few images were held out altogether. The images of a cluster count as one.
+    """
+
+    def floor_of(rows: np.ndarray) -> float | None:
+        return conformal_floor(chances_of_truth[rows], weights[rows], coverage, len(set(clusters[rows])))
+
+    if (pooled := floor_of(np.ones(len(labels), bool))) is None:
+        return None
+    floors = {str(label): floor for label in np.unique(labels) if (floor := floor_of(labels == label)) is not None}
+    rest = ~np.isin(labels, list(floors))
+    shared = floor_of(rest)
+    return floors, float(chances_of_truth[rest].min(initial=pooled)) if shared is None else shared
 
 
 def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
@@ -81,50 +127,3 @@ def reliability(confidences: np.ndarray, right: np.ndarray) -> tuple[np.ndarray,
     """The mean confidence and the accuracy in bins of equal size, each of about 15 answers or more."""
     bins = np.array_split(np.argsort(confidences, kind="stable"), np.clip(len(right) // 15, 1, BINS))
     return np.array([confidences[rows].mean() for rows in bins]), np.array([right[rows].mean() for rows in bins])
-
-
-def distances(
-    images: np.ndarray, pool: np.ndarray, rank: int = 1, groups: tuple[Sequence[str], Sequence[str]] | None = None
-) -> np.ndarray:
-    """Each image's distance to its `rank`th nearest example. Given the `groups` of both, copies don't count."""
-    blocks = [np.empty(0)]
-    numbers = np.split(np.unique([*groups[0], *groups[1]], return_inverse=True)[1], [len(images)]) if groups else None
-    for start in range(0, len(images), BLOCK):
-        apart = 1 - images[start : start + BLOCK] @ pool.T
-        if numbers:
-            apart[numbers[0][start : start + BLOCK, None] == numbers[1]] = np.inf
-        blocks.append(np.partition(apart, place := min(rank, len(pool)) - 1, axis=1)[:, place])
-    return np.concatenate(blocks)
-
-
-def mean_distance(pool: np.ndarray) -> float:
-    return 1 - float(np.square(pool.mean(0)).sum())
-
-
-@dataclass(frozen=True)
-class Novelty:
-    pool: np.ndarray
-    limit: float  # beyond it, an image is unlike any example
-
-    @classmethod
-    def fit(cls, pool: np.ndarray, groups: Sequence[str], trusted: Sequence[bool]) -> "Novelty":
-        fair = np.flatnonzero(trusted) if any(trusted) else np.arange(len(pool))
-        fair = fair[:: 1 + len(fair) // MOST_MEASURED]
-        held_out = distances(pool[fair], pool, groups=([groups[row] for row in fair.tolist()], groups))
-        if not np.isfinite(held_out).all():
-            return cls(pool, np.inf)
-        usual = float(np.quantile(held_out, FAMILIAR_SHARE, method="weibull"))  # which is unbiased for the next image
-        return cls(pool, max(usual, min(FAMILIAR_DISTANCE * mean_distance(pool), 2 * usual)))
-
-    def is_unlike(self, images: np.ndarray) -> np.ndarray:
-        return distances(images, self.pool) > self.limit
-
-
-def outliers(pool: np.ndarray, groups: Sequence[str]) -> list[int]:
-    """The rows far from all but a few others, the farthest first."""
-    apart = distances(pool, pool, min(5, max(1, len(pool) // 20)), (groups, groups))
-    if not np.isfinite(apart).all():
-        return []
-    lower, upper = np.quantile(apart, [0.25, 0.75])
-    limit = max(upper + 2 * (upper - lower), FAMILIAR_DISTANCE * mean_distance(pool))
-    return [int(row) for row in np.argsort(-apart, kind="stable") if apart[row] > limit]

@@ -80,6 +80,11 @@ def mean_score(scores: ArrayLike, clusters: Clusters = None, z: float = Z) -> Es
     value, variance = float(np.clip(rows.mean(), 0, 1)), float(rows.mean(axis=0).var())
     size = effective_size(rows, clusters)
     size *= value * (1 - value) / variance if variance > TINY and 0 < value < 1 else 1
+    return wilson(value, size, z)
+
+
+def wilson(value: float, size: float, z: float = Z) -> Estimate:
+    """Wilson's interval for a share that was measured on `size` independent items."""
     centre = (value + z**2 / (2 * size)) / (1 + z**2 / size)
     half_width = z * np.sqrt(value * (1 - value) / size + z**2 / (4 * size**2)) / (1 + z**2 / size)
     return Estimate(

@@ -1,13 +1,19 @@
 """Finds what is probably wrong in labelled data."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from circles.api.session import Session
 from circles.datasets.items import Item, near_copies
-from circles.evaluation import calibration
-from circles.methods.candidates import Candidate
-from circles.pipeline.cross_validation import HeldOutTrials
+from circles.datasets.splits import folds
+from circles.evaluation.distances import outliers
+from circles.labelling.embedded import Embedded, Embedder
+from circles.labelling.fits import Fits
+from circles.labelling.learner import Learner, Lesson
+from circles.pipeline.grading import likeliest
 
 SMALL_CLASS = 4
 CONFUSED_SHARE, CONFUSED_IMAGES = 0.15, 3
@@ -27,6 +33,7 @@ class Suspect:
 
 @dataclass
 class Audit:
+    examples: Embedded
     near_copies: list[list[Item]]
     outliers: list[Item]
     suspects: list[Suspect] = field(default_factory=list)
@@ -35,15 +42,21 @@ class Audit:
 
 
 def audit(session: Session) -> Audit:
-    """The session's method judges each label without having seen it."""
-    pool = session.dataset.pool
-    far = calibration.outliers(session.pool_vectors, [item.split_group for item in pool])
-    found = Audit(near_copies(pool), [pool[row] for row in far])
+    """The labeller's classifier judges each label without having seen it."""
+    pool, classes, embedder = session.dataset.pool, session.dataset.classes, Embedder(session)
+    examples = embedder.joined(pool, embedder.per_encoder(pool))
+    found = Audit(examples, near_copies(pool), [pool[row] for row in outliers(examples.vectors, examples.groups)])
     if session.dataset.task != "classification":
         return found
-    sizes = Counter(label for label, _ in {(str(item.answer), item.split_group) for item in pool})
-    found.small_classes = {label: sizes[label] for label in session.dataset.classes if sizes[label] < SMALL_CLASS}
-    found.suspects = sorted(_suspects(session), key=lambda suspect: -suspect.lead)
+    if any(item.label_source == "predicted" for item in pool):
+        examples = examples.take([row for row, item in enumerate(pool) if item.label_source != "predicted"])
+    sizes = Counter(label for label, _ in set(zip(examples.labels, examples.groups, strict=True)))
+    found.small_classes = {label: sizes[label] for label in classes if sizes[label] < SMALL_CLASS}
+    lesson = Lesson(
+        examples, classes, embedder.of_classes(classes, found.examples.vectors.shape[1]), examples.vectors[:0]
+    )
+    learner = Learner.fit(lesson, Fits(session.pipeline.runners.cache))
+    found.suspects = sorted(_suspects(learner, sizes), key=lambda suspect: -suspect.lead)
     mixed = Counter(tuple(sorted((str(suspect.item.answer), suspect.suggested))) for suspect in found.suspects)
     found.confused = {
         (first, second): count
@@ -53,16 +66,17 @@ def audit(session: Session) -> Audit:
     return found
 
 
-def _suspects(session: Session) -> list[Suspect]:
-    planned = session.cell.predictions
-    candidate = Candidate(session.cell.method.name)
-    trials = HeldOutTrials(session.dataset, session.pipeline.runners, [candidate], [planned], every_image=True)
-    outcomes = trials.run(0, range(trials.size)) or []
-    judged = {item.copy_group: outcome for item, outcome in zip(trials.items, outcomes, strict=False)}
-    return [
-        Suspect(item, outcome.prediction, dict(outcome.scores or {}))
-        for item in session.dataset.pool
-        if (outcome := judged.get(item.copy_group))
-        and outcome.prediction != item.answer
-        and item.label_source == "sampled"
-    ]
+def _suspects(learner: Learner, sizes: Counter[str]) -> Iterator[Suspect]:
+    """The classifier takes all classes for equally common. A rarer class must also outweigh its rarity."""
+    examples, classes = learner.lesson.examples, learner.lesson.classes
+    numbers, counts = (
+        {label: number for number, label in enumerate(classes)},
+        np.array([sizes[one] or 1 for one in classes]),
+    )
+    for fold in folds(examples.groups, examples.labels):
+        for row, chances in zip(fold, learner.without(fold).probabilities(examples.vectors[fold]), strict=True):
+            item = examples.items[row]
+            weighed = chances * counts.clip(max=counts[own := numbers[str(item.answer)]])
+            if weighed.argmax() != own and item.label_source == "sampled":
+                scores = dict(zip(classes, (weighed / weighed.sum()).tolist(), strict=True))
+                yield Suspect(item, classes[weighed.argmax()], likeliest(scores))

@@ -1,9 +1,7 @@
-"""The review page, and the choice of the images on it."""
+"""The review page."""
 
-import heapq
 import itertools
 import os
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +13,7 @@ from circles.api.session import Session
 from circles.datasets.custom.tables import CONTENT, short_names
 from circles.datasets.items import REVIEWED, Item
 from circles.images.decoding import ahead
-from circles.labelling.labeller import UNLIKE, Labelled
+from circles.labelling.embedded import Embedded
 from circles.pipeline.stages.thumbnails import thumbnail
 from circles.reporting.privacy import Privacy, render
 from circles.storage.hashing import digest
@@ -37,17 +35,20 @@ class Doubt:
     reason: str
 
 
-def write_page(page: Output, session: Session, doubts: Sequence[Doubt], title: str, notes: Sequence[str]) -> None:
+def write_page(
+    page: Output, session: Session, known: Embedded, doubts: Sequence[Doubt], title: str, notes: Sequence[str]
+) -> None:
     dataset, closed = session.dataset, session.dataset.task == "classification"
-    labels = np.array([item.answer for item in dataset.pool], object)
+    known = known.take([row for row, item in enumerate(known.items) if item.image])  # a saved labeller has no photos
+    labels = np.array(known.labels, object)
     files = [dataset.root / doubt.item.image for doubt in doubts]
     examples: dict[int, int] = {}  # pool rows, numbered as they are first shown
 
     def described(doubt: Doubt, file: Path, short_name: str) -> dict[str, Any]:
         nearest = [
             int(row)
-            for row in np.argsort(-(session.pool_vectors @ doubt.vector))
-            if dataset.pool[row] is not doubt.item
+            for row in (np.argsort(-(known.vectors @ doubt.vector)) if known else ())
+            if known.items[row] is not doubt.item
         ]
         likely = list(dict.fromkeys([doubt.label, *doubt.scores, *labels[nearest]]))[:CANDIDATES]
         candidates = [
@@ -84,43 +85,10 @@ def write_page(page: Output, session: Session, doubts: Sequence[Doubt], title: s
         "classes": dataset.classes,
         "cases": cases,
         "images": pictures([doubt.item for doubt in doubts], IMAGE_SIDE),
-        "examples": pictures([dataset.pool[row] for row in examples], EXAMPLE_SIDE),
+        "examples": pictures([known.items[row] for row in examples], EXAMPLE_SIDE),
     }
     folders = {os.path.dirname(item.image) for item in dataset.pool}
     privacy = Privacy([*(file.parent for file in files), *(dataset.root / folder for folder in folders)])
     privacy.add_ids(doubt.item.id for doubt in doubts)
     notes = [privacy.template(note) for note in notes]
     page.write_text(render(Path(__file__).with_name("review.html"), privacy, title=title, notes=notes, data=data))
-
-
-def doubt(row: Labelled) -> float:
-    """Near 1 where the two likeliest labels are close. An image unlike any example may be of a new class."""
-    best, second, *_ = *sorted(row.scores.values(), reverse=True), 0.0, 0.0
-    unsure = 1 - (best - second if second else row.confidence or 0)
-    return max(unsure, 0.5) if UNLIKE in row.doubts else unsure
-
-
-class MostUseful:
-    """Keeps the most doubtful rows of a stream, in bounded memory."""
-
-    def __init__(self, count: int) -> None:
-        self.count, self.seen = count, 0
-        self._heap: list[tuple[float, int, Labelled]] = []
-
-    def add(self, row: Labelled) -> None:
-        if row.doubts and row.item:
-            self.seen += 1
-            heapq.heappush(self._heap, (doubt(row), -self.seen, row))
-            if len(self._heap) > self.count:
-                heapq.heappop(self._heap)
-
-    def in_order(self) -> list[Labelled]:
-        """Each further image between the same two labels counts for less, and a copy comes once."""
-        rows = {row.item.digest: row for *_, row in sorted(self._heap, key=lambda entry: entry[:2]) if row.item}
-        met: Counter[frozenset[str]] = Counter()
-        ranked = []
-        for row in sorted(rows.values(), key=lambda row: -doubt(row)):
-            pair = frozenset(list(row.scores)[:2] or [row.label])
-            ranked.append((doubt(row) * 0.85 ** met[pair], row))
-            met[pair] += 1
-        return [row for _, row in sorted(ranked, key=lambda entry: -entry[0])]

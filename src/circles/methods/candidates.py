@@ -46,6 +46,9 @@ class Trials(Protocol):
 
     def is_right(self, image: int, prediction: str) -> bool: ...
 
+    def class_of(self, image: int) -> str:
+        """The image's label, or the same text for all images if the data has no classes."""
+
 
 @dataclass(frozen=True)
 class Choice:

@@ -87,6 +87,9 @@ class HeldOutTrials:
     def is_right(self, image: int, prediction: str) -> bool:
         return is_right(prediction, self.items[image], self.dataset)
 
+    def class_of(self, image: int) -> str:
+        return str(self.items[image].answer) if self._is_closed else ""
+
     def calibrate(self, outcomes: Mapping[int, tuple[Outcome, float]]) -> tuple[Curve | None, list[HeldOut]]:
         """`outcomes` have their sampling weights. A curve is fitted only for a method that gives no confidence."""
         right = {image: self.is_right(image, outcome.prediction) for image, (outcome, _) in outcomes.items()}
@@ -100,6 +103,7 @@ class HeldOutTrials:
                 confidence=float(curve(margin(outcome))) if curve else outcome.confidence,
                 chance_of_truth=outcome.scores.get(str(self.items[image].answer), 0.0) if outcome.scores else None,
                 stands_for=weight,
+                id=self.items[image].id,
             )
             for image, (outcome, weight) in outcomes.items()
         ]

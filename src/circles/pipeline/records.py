@@ -196,6 +196,7 @@ class HeldOut(Stored):
     confidence: float | None
     chance_of_truth: float | None  # among its scores
     stands_for: float = 1.0  # its sampling weight, where only some images were tried
+    id: str = ""  # of the pool image
 
 
 class Decision(Stored):

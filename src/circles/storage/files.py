@@ -1,10 +1,11 @@
 """Reads and writes files: atomic writes, versioned JSON, and text as people's programs save it."""
 
+import fcntl
 import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,14 +26,25 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex[:12]}.part")
     try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
+        with draft.open("wb") as holder:
+            with suppress(OSError):  # some network file systems have no locks
+                fcntl.flock(holder, fcntl.LOCK_EX)
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(path)
     except OSError as error:
         error.filename = error.filename if error.filename not in (None, os.fspath(draft)) else os.fspath(path)
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_abandoned_drafts(folder: Path) -> None:
+    """Removes what a killed process left of `atomic`. A living writer holds a lock on its draft."""
+    for draft in folder.glob(f".{'[0-9a-f]' * 12}.part"):
+        with suppress(OSError), draft.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            draft.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

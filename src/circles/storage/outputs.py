@@ -1,12 +1,13 @@
 """The one way to write a file that the user names or reads. It never replaces what circles did not write."""
 
+import fcntl
 import filecmp
 import hashlib
 import itertools
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -63,6 +64,19 @@ class Output:
                     log.warning(move_aside(target, "earlier"))
             self._record.add(target, Path(draft.name))
 
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Refuses a second run with the same output, which would take the first run's file for an edited one."""
+        with self._record.lock_file(self._target).open("ab") as lock:
+            with suppress(OSError):  # some network file systems have no locks
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise CirclesError(
+                        f"Another run of circles is writing {self.file}. Wait for it, or give another {self._option}."
+                    ) from None
+            yield
+
     def write_text(self, text: str) -> None:
         with self.open() as file:
             file.write(text.encode(errors="backslashreplace"))
@@ -96,6 +110,11 @@ class Record:
         for key in [self._place_key(file), *([content_key(content)] if content else [])]:
             if not (self._folder / key).exists():  # another user of a shared cache may own it
                 (self._folder / key).touch()
+
+    def lock_file(self, file: Path) -> Path:
+        mark_as_own(self._root)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        return self._folder / f"{self._place_key(file)}-{os.getuid()}.lock"  # another user could not open ours
 
     def _place_key(self, file: Path) -> str:
         """The path is hashed relative to the record, so that a project can move."""

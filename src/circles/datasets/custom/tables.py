@@ -315,16 +315,20 @@ def _unread_options(rows: list[Row], unread: list[str]) -> list[Finding]:
     ]
 
 
+def remember_folder(folder: Path, cache: Path) -> None:
+    name = os.fsencode(folder).hex()
+    if not (entry := cache / REVIEWED_FOLDERS / f"{digest(name)}.json").exists():
+        mark_as_own(cache)
+        write_json(entry, {"folder": name})
+
+
 def short_names(files: Iterable[Path], cache: Path) -> list[str]:
     """Each file's path from the working folder, or only its name if the file lies elsewhere."""
     here, names = Path.cwd(), []
     is_above_home = here in Path.home().parents  # a path from there would reveal the user's name
     for file in (Path(os.path.abspath(file)) for file in files):
         folder = here if file.is_relative_to(here) and not is_above_home else file.parent
-        name = os.fsencode(folder).hex()
-        if not (entry := cache / REVIEWED_FOLDERS / f"{digest(name)}.json").exists():
-            mark_as_own(cache)
-            write_json(entry, {"folder": name})
+        remember_folder(folder, cache)
         names.append(f"./{file.relative_to(folder)}")  # so that no spreadsheet takes it for a formula
     return names
 
