@@ -41,6 +41,7 @@ OTHER_VALUES = {
     "attributes_as_text": True,
     "votes": 3,
     "repeat": 1,
+    "one_per_image": True,
     "example_images": False,
     "shuffle_labels": True,
     "diversity": 0.1,

@@ -39,6 +39,15 @@ def source_file(reference: str) -> Path:
     return Path(spec.origin)
 
 
+def is_of_a_library(reference: str) -> bool:
+    """Whether it names code of Python or of an installed package. Nothing is imported to find that out."""
+    module = reference.rpartition(":")[0]
+    if module.endswith(".py"):
+        return _holds_libraries(source_file(reference).resolve())
+    package = source_file(f"{module.partition('.')[0]}:")
+    return not package.is_absolute() or _holds_libraries(package)  # the origin of a built-in module is no path
+
+
 def identity(reference: str) -> str:
     """The plug-in's name and a hash of its file's content. The file's path does not count."""
     return f"{reference.rpartition(':')[2]} {digest(source_file(reference).read_bytes().hex())}"

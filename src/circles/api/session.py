@@ -24,12 +24,13 @@ from circles.images.decoding import Checked
 from circles.images.inspection import ImageLike, inspect_one
 from circles.methods.items import Joiner
 from circles.pipeline import roles
+from circles.pipeline.artifacts import AnyArtifact
 from circles.pipeline.catalogue import Catalogue
 from circles.pipeline.cells import Cell
 from circles.pipeline.in_memory import FittedPipeline
 from circles.pipeline.job import Runners
 from circles.pipeline.records import Decision, Prediction
-from circles.pipeline.stages import predictions
+from circles.pipeline.stages import decisions, predictions
 
 log = logging.getLogger("circles")
 T = TypeVar("T")
@@ -64,9 +65,9 @@ def report(findings: Sequence[Finding]) -> None:
 
 class Session:
     def __init__(self, cell: Cell, dataset: Rendered, cache: Path) -> None:
-        self.cell, self.dataset = cell, dataset
         self.pipeline = FittedPipeline(dataset, Runners(cache.absolute(), max_images=cell.settings.shots + 2))
-        self._questions = {item.question for item in dataset.pool}
+        self.cell, self.dataset = cell, cast(Rendered, self.pipeline.dataset)  # whose pool grows with `add`
+        self.questions = {item.question for item in dataset.pool}  # An added example leaves the default question.
         self._noted: set[str] = set()  # questions that the method was said not to read
 
     @classmethod
@@ -78,7 +79,7 @@ class Session:
 
     def predict(self, queries: Sequence[Item], images: Mapping[str, bytes] = {}) -> list[Prediction]:
         """`images` are those that have no file, by digest."""
-        return self.pipeline.compute(self.cell.predictions, queries, **images)
+        return self.pipeline.compute(self.cell.predictions, queries, images)
 
     def batches(self, images: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
         """The images in batches of bounded memory, or all at once for a method that needs its queries together."""
@@ -86,33 +87,48 @@ class Session:
         while batch := list(itertools.islice(waiting, None if self.cell.found.method.together else size)):
             yield batch
 
-    def add(self, image: ImageLike, answer: str, question: str | None = None) -> Item:
+    def add(self, image: ImageLike, answer: str, question: str | None = None, choices: Sequence[str] = ()) -> Item:
         """Makes the image an example. Its bytes are kept, so its file may go."""
         if not (isinstance(answer, str) and 0 < len(answer.strip()) <= limits.TEXT_CHARACTERS):
             raise CirclesError(
                 f"An answer is a text of 1 to {limits.TEXT_CHARACTERS:,} characters, not {answer!r:.60}."
             )
-        (query,), contents = self.queries([image], question)
-        pool, label = self.dataset.pool, answer.strip()
-        if label not in self.dataset.classes:
-            label = next((known for known in self.dataset.classes if label_key(known) == label_key(label)), label)
-        same = [item for item in pool if (item.digest, item.question) == (query.digest, query.question)]
+        (query,), contents = self.queries([image], question, choices)
+        label, known = answer.strip(), query.options or self.dataset.classes
+        if label not in known:
+            label = next((other for other in known if label_key(other) == label_key(label)), label)
+        if query.options and label not in query.options:
+            raise CirclesError(f"The answer {label!r:.60} is not among the `choices`. Give one of them.")
+        of_image = self.by_digest.get(query.digest, ())
+        same = (item for item in of_image if (item.question, item.options) == (query.question, query.options))
         if other := next((item for item in same if item.answer != label), None):
             raise CirclesError(
                 f"{query.id} is an example already, as {other.id} with the answer {other.answer!r}. To change that "
                 "answer, correct the data and make a new Answerer."
             )
+        ids = itertools.chain(
+            [query.id], (f"{query.id}#{number}" for number in itertools.count(len(self.dataset.pool)))
+        )
         example = replace(
             query,
-            id=f"{query.id}#{len(pool)}" if any(item.id == query.id for item in pool) else query.id,
+            id=next(name for name in ids if name not in self.pipeline.by_id),
             answer=label,
             references=(label,),
-            group=next((item.group for item in pool if item.digest == query.digest), ""),
+            group=of_image[0].group if of_image else "",
+            subject_group=of_image[0].subject_group if of_image else "",
         )
         self.pipeline.add([example], contents)
-        self.dataset = cast(Rendered, self.pipeline.dataset)
+        self.by_digest[example.digest] = (*of_image, example)
         vars(self).pop("pool_vectors", None)
         return example
+
+    @cached_property
+    def by_digest(self) -> dict[str, tuple[Item, ...]]:
+        """The examples of each image."""
+        examples: dict[str, tuple[Item, ...]] = {}
+        for item in self.dataset.pool:
+            examples[item.digest] = (*examples.get(item.digest, ()), item)
+        return examples
 
     def queries(
         self, images: Sequence[ImageLike], question: str | None = None, choices: Sequence[str] = ()
@@ -135,9 +151,9 @@ class Session:
 
     def question(self, question: str | None) -> str:
         if question is None:
-            if len(self._questions) > 1:
+            if len(self.questions) > 1:
                 raise CirclesError("The examples ask different questions, so give one for this image.")
-            return min(self._questions)
+            return min(self.questions)
         if not isinstance(question, str):
             raise CirclesError(f"A question is a text, not {question!r:.60}.")
         if not 0 < len(question.strip()) <= limits.TEXT_CHARACTERS:
@@ -151,12 +167,12 @@ class Session:
 
     def _require_examples_for(self, question: str) -> None:
         """A classifier reads no question: it answers the one that its examples answer."""
-        if question.casefold() in {known.casefold() for known in self._questions} or question in self._noted:
+        if question.casefold() in {known.casefold() for known in self.questions} or question in self._noted:
             return
         name = self.cell.method.name
-        if self._questions != {DEFAULT_QUESTION}:
+        if self.questions != {DEFAULT_QUESTION}:
             raise CirclesError(
-                f"The examples answer {min(self._questions)!r:.80}, and {name} can't answer another question from "
+                f"The examples answer {min(self.questions)!r:.80}, and {name} can't answer another question from "
                 "them. If yours means the same, leave it out. Otherwise give examples of its answers."
             )
         self._noted.add(question)
@@ -167,6 +183,14 @@ class Session:
         """The choice of a method that tries others on the pool."""
         planned = self.cell.predictions
         return self.pipeline.compute(planned.parent(roles.CHOICE), []) if planned.has(roles.CHOICE) else None
+
+    def chosen(self) -> tuple[FittedPipeline, AnyArtifact]:
+        """The method's predictions and where it is fitted. For `auto` and `fused`, those of the method they chose."""
+        planned = self.cell.predictions
+        if not (decision := self.decision):
+            return self.pipeline, planned
+        recipe = list(planned.recipes.values())[decision.start if decision.rival is None else decision.rival]
+        return decisions.pipeline_of(self.pipeline.job(planned, [])), recipe
 
     @cached_property
     def pool_vectors(self) -> np.ndarray:

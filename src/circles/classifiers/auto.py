@@ -31,7 +31,8 @@ def _auto_candidates(has_model: bool, **_: object) -> list[Candidate]:
     asking = [Candidate("rices", can_start=True), *reworded, Candidate("none"), Candidate("circles")]
     # Not the probe: the discriminant is much the same model, and fitting it for each fold would take minutes.
     free = [Candidate("knn", can_start=True), Candidate("clip-zero-shot")]
-    return [CLASSIFIER, *(asking if has_model else ()), *free]
+    late = [Candidate("rices", {"one_per_image": True}, "rices with one example an image", is_late=True)]
+    return [CLASSIFIER, *asking, *free, *late] if has_model else [CLASSIFIER, *free]
 
 
 @declare(Strategy, "auto", candidates=_auto_candidates, optional_model=True, version=2)

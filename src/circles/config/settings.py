@@ -57,7 +57,7 @@ class Settings(SettingsOfMethods):
     counterfactual_shots: Whole | None = None
     attributes: Count = 1
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.0
-    prompts: Literal["full", "short"] | Path | None = None
+    prompts: Literal["full", "short"] | Path | dict[str, str] | None = None
     limit: Count | None = None
     seed: Whole = 0
     answers: Literal["constrained", "free", "likelihood", "calibrated"] = "constrained"
@@ -71,6 +71,7 @@ class Settings(SettingsOfMethods):
     attributes_as_text: bool = False
     votes: Count = 1
     repeat: Whole = 0
+    one_per_image: bool = False
     example_images: bool = True
     shuffle_labels: bool = False
     random_counterfactuals: bool = False

@@ -1,7 +1,7 @@
 """An item is an image with a question and its answer. A data set is a pool of example items, and the queries."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -107,7 +107,7 @@ class Dataset:
     class_traits: dict[str, dict[str, float]] = field(default_factory=dict)  # how often a class has each trait
     findings: list[Finding] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # each image that `bad_images: skip` left out, and why
-    in_memory: dict[str, bytes] = field(default_factory=dict)  # images that have no file, by digest
+    in_memory: MutableMapping[str, bytes] = field(default_factory=dict)  # images that have no file, by digest
     shortcut: str = ""  # the name, among the items' `extras`, of a column that may stand in for the label
     # By image, the further columns of a table that lies beside class folders. They are only searched for groups.
     columns_beside: dict[str, tuple[tuple[str, str], ...]] = field(default_factory=dict)

@@ -88,12 +88,18 @@ class Picture:
         _, image, box = self._decoded(at_least=side)
         return image.convert("L").resize((side, side), Image.Resampling.BILINEAR, box)
 
+    def content(self) -> bytes:
+        """The bytes of its file."""
+        data = self.source if isinstance(self.source, bytes) else read_bytes(self.source)
+        if content_digest(data) != _parse_digest(self.digest)[0]:
+            if isinstance(self.source, bytes):
+                raise CirclesError("A picture of the saved file is damaged. Copy the file again, or save it again.")
+            raise CirclesError(f"{self.source} changed during the run. Run the command again.")
+        return data
+
     def _decoded(self, at_least: int | None = None) -> tuple[Image.Image, Image.Image, Box | None]:
         """Returns the image as stored, its RGB version, and its box within a JPEG that was decoded at reduced size."""
-        data = self.source if isinstance(self.source, bytes) else read_bytes(self.source)
-        content, scale, backdrop = _parse_digest(self.digest)
-        if content_digest(data) != content:
-            raise CirclesError(f"{self.source!s} changed during the run. Run the command again.")
+        data, (_, scale, backdrop) = self.content(), _parse_digest(self.digest)
         try:
             stored = Image.open(io.BytesIO(data))
             drafted = stored.draft(None, (at_least, at_least)) if at_least else None

@@ -1,5 +1,6 @@
 """Checks images, and caches the result for each file until the file changes."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -72,10 +73,11 @@ def inspect_one(image: ImageLike) -> tuple[str, bytes, Checked]:
         if pages > 1:  # the stop about several pages names the file
             name = os.fsdecode(getattr(image, "filename", "")) or name
         return name, data, msgspec.structs.replace(check(data, name), pages=pages)
-    if isinstance(image, bytes):
-        return name, image, check(image, name)
+    if isinstance(image, bytes | bytearray | memoryview | io.BytesIO):
+        data = bytes(image.getvalue() if isinstance(image, io.BytesIO) else image)
+        return name, data, check(data, name)
     if not isinstance(image, str | os.PathLike):
-        raise CirclesError(f"An image is a path or a PIL image, not a {type(image).__name__}.")
+        raise CirclesError(f"An image is a path or a PIL image, or a file's bytes, not a {type(image).__name__}.")
     if os.path.isdir(image):
         raise CirclesError(f"{image} is a folder. Give its images, or use `circles label {image} --data ...`.")
     name = os.fspath(image)

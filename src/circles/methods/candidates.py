@@ -16,6 +16,9 @@ class Candidate:
     method: str
     changes: Mapping[str, Any] = field(default_factory=dict)  # to the settings
     title: str = ""
+    is_late: bool = (
+        False  # Results were stored before it was a candidate, so it stays out of their names. List it last.
+    )
     can_start: bool = False  # the first such candidate that applies is the one to beat
 
     def __str__(self) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from circles.common.arrays import unit_rows
+from circles.common.growing import appended
 from circles.datasets.items import Task
 from circles.datasets.splits import first_of_each
 from circles.errors import CirclesError, PoolTooSmall
@@ -237,7 +238,7 @@ class _Columns(dict[str, list[str]]):
 def _concatenated(first: Any, second: Any) -> Any:
     if first is None:
         return None
-    return np.concatenate([first, second]) if isinstance(first, np.ndarray) else [*first, *second]
+    return appended(first, second) if isinstance(first, np.ndarray) else [*first, *second]
 
 
 def _taken(values: Any, rows: list[int]) -> Any:
@@ -252,9 +253,10 @@ def _declared(value: T | None, name: str, declaration: str) -> T:
     return value
 
 
-def require_pool(shots: int, size: int) -> None:
+def require_pool(shots: int, size: int, counted: str = "") -> None:
     if shots > size:
-        raise PoolTooSmall(f"`shots` asks for {shots} examples, but the pool has {size}. Lower it, or add examples.")
+        has = f"{size} {counted}".rstrip()
+        raise PoolTooSmall(f"`shots` asks for {shots} examples, but the pool has {has}. Lower it, or add examples.")
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from circles.errors import CirclesError
 from circles.migrations import caches
 from circles.migrations.folders import migrating
 from circles.pipeline import roles, staleness
-from circles.pipeline.artifacts import LINKS, AnyArtifact, results_folder
+from circles.pipeline.artifacts import LINKS, UNNAMED, AnyArtifact, results_folder
 from circles.pipeline.grading import graded
 from circles.pipeline.outputs import restore
 from circles.pipeline.records import Metadata, Origin, Prediction, Revision
@@ -79,7 +79,7 @@ def _old_place(artifact: AnyArtifact, old_places: dict[str, str]) -> str:
         settings = OLD_SOURCE_DEFAULTS | settings | {"columns": OLD_COLUMN_DEFAULTS | settings.get("columns", {})}
     if "rows" in settings and artifact.stage.name == "experiments":  # They and the roles hold the places of metrics.
         settings["rows"] = [row | {"metrics": [old_places[new] for new in row["metrics"]]} for row in settings["rows"]]
-    parents = artifact.inputs | artifact.recipes
+    parents = artifact.inputs | {role: recipe for role, recipe in artifact.recipes.items() if UNNAMED not in role}
     keys = {old_places.get(role, role): old_places[parent.place][-12:] for role, parent in parents.items()}
     keys.pop(OLD_UNHASHED_INPUT, None)
     return f"{artifact.place[:-12]}{digest(artifact.stage.name, settings, keys)[:12]}"
@@ -163,7 +163,7 @@ class _Adoption:
         if unknown or references != {record.id: record.references for record in records}:
             self.about.inputs = {}
             return None
-        return graded(dataset, records)
+        return graded(dataset, {item.id: item for item in dataset.pool}, records)
 
     def _compare_with_the_data(self, stored: items.Sides) -> None:
         """The old fingerprint held the files' dates. So the data is loaded again, by today's rules."""
@@ -214,6 +214,8 @@ class _Adoption:
         if artifact.unhashed.function:  # nothing recorded the modules that it imports
             with suppress(CirclesError):
                 return len(plugins.code_hashes(artifact.unhashed.function)) > 1
+        if any(UNNAMED in role for role in artifact.recipes):  # `auto` has gained a candidate
+            return True
         if artifact.weights:
             fields = artifact.weights.settings.fields
             return caches.had_letter_rule(self.cache, fields | {"revision": fields["revision"] or "", "version": 1})

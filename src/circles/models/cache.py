@@ -3,19 +3,23 @@
 import json
 import logging
 import math
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from circles import plugins
 from circles.common.progress import track
+from circles.common.threads import YieldingLock
 from circles.errors import CirclesError, listing
 from circles.models import hardware, hub, identity, rates, reply_store
 from circles.models.entries import ModelEntry
+from circles.models.messages import tiny_request
 from circles.models.registry import Loading
 from circles.models.reply_store import StoredReplies, as_read
 from circles.models.requests import Generator, Refusal, Reply, Request
@@ -23,6 +27,7 @@ from circles.models.usage import Budget, Tally, more_tokens, require_answers, ta
 from circles.storage import secrets
 
 log = logging.getLogger("circles")
+T = TypeVar("T")
 DECODING_VERSION = 1  # raise it when a back end would answer the same request differently
 ROUNDING = 1e-3
 IMPOSSIBLE = -1e4  # stands for the log of zero, which JSON and weighted sums can't take
@@ -52,6 +57,8 @@ class Model:
         self.budget = Budget(entry, accounts)
         self.backend: Generator | None = None
         self.has_answered = False
+        self.callers_lock = YieldingLock()  # A thread that holds it gives it up for the time of a call.
+        self._lock = threading.Lock()
         self.start_tally()
         self.served: set[str] | None = None  # the models that its replies have named, once they are checked
 
@@ -86,6 +93,21 @@ class Model:
         return ability in backend.gives or bool(backend.offers and backend.offers(self.entry, self._loading(), ability))
 
     def generate(self, requests: Sequence[Request], task: str) -> list[Reply]:
+        """Threads may call it at once. A server then gets their requests at once, and any other model in turn."""
+        with self.callers_lock.yielded(), self._lock:
+            return self._generate(requests, task)
+
+    def warm_up(self) -> None:
+        """Loads the model, and has it answer one tiny request, which is not stored."""
+        with self._lock, hardware.memory_explained(self.entry.name):
+            self.confirm_server()
+            self.backend = self.backend or self._load()
+            for _, reply in self.backend.generate([tiny_request()]):
+                if isinstance(reply, Refusal):
+                    raise CirclesError(f"{self.entry.name} refuses a small request: {secrets.scrubbed(reply.reason)}")
+                self._count(reply)
+
+    def _generate(self, requests: Sequence[Request], task: str) -> list[Reply]:
         self.confirm_server()
         distinct = list({request.key: request for request in requests}.values())
         stored = dict(zip(distinct, self.stored.find(distinct), strict=True))
@@ -139,7 +161,9 @@ class Model:
                 self.max_images = max(self.max_images, *(len(request.pictures) for request in requests))
                 self.backend = self._load()
             started = time.monotonic()
-            for position, reply in track(self.backend.generate(requests), len(requests), task):
+            outcomes = self.backend.generate(requests)
+            outcomes = self._awaited(outcomes) if self.entry.runs_on.remote else _timed(outcomes, started)
+            for position, reply in track(outcomes, len(requests), task):
                 if isinstance(reply, Refusal):
                     refusals[position] = replace(reply, reason=secrets.scrubbed(str(reply.reason)))
                 else:
@@ -170,6 +194,19 @@ class Model:
         if not self.entry.runs_on.remote:
             rates.note(self.entry, self.cache, time.monotonic() - started, zip(requests, answers, strict=True))
         return answers
+
+    def _awaited(self, outcomes: Iterable[T]) -> Iterator[T]:
+        """While a server works, other threads may use the model."""
+        waiting = iter(outcomes)
+        while True:
+            self._lock.release()
+            try:
+                outcome = next(waiting, None)
+            finally:
+                self._lock.acquire()
+            if outcome is None:
+                return
+            yield outcome
 
     def _count(self, reply: Reply) -> None:
         if self.entry.price and not self.entry.runs_on.remote:  # a server's client counts each attempt itself
@@ -231,6 +268,13 @@ class Model:
         place = hub.locate(entry, self.revision) if entry.has_weights else None
         backend: Generator = entry.runs_on.load(entry.with_secrets(), self._loading(place))
         return backend
+
+
+def _timed(outcomes: Iterable[tuple[int, Reply | Refusal]], since: float) -> Iterator[tuple[int, Reply | Refusal]]:
+    """A model in this process may work on many requests at once, so each reply gets the time since the one before."""
+    for position, outcome in outcomes:
+        yield position, replace(outcome, seconds=time.monotonic() - since) if isinstance(outcome, Reply) else outcome
+        since = time.monotonic()
 
 
 def by_shared_images(prompts: Sequence[Sequence[Hashable]]) -> list[int]:

@@ -47,6 +47,14 @@ class Encoder:
         keys = [digest("text", text) for text in texts]
         return self._embed(keys, texts, str, lambda batch: self.backend.embed_texts(batch), task)
 
+    def warm_up(self, sample: Picture | str) -> None:
+        """Loads the encoder, and runs it once. The cache could answer for the sample, so it is not asked."""
+        with hardware.memory_explained(self.entry.name):
+            if isinstance(sample, str):
+                self.backend.embed_texts([sample])
+            else:
+                self.backend.embed_images([self._prepared(sample)])
+
     def _prepared(self, picture: Picture) -> Any:
         prepare = getattr(self.backend, "prepare_image", None)
         return prepare(picture.load()) if prepare else picture.load()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from circles.errors import CirclesError
 from circles.images.decoding import Picture, content_digest, encode, lossless
 from circles.models.requests import LabelTokenizer, Reply, Request
 
@@ -27,11 +28,17 @@ def as_messages(
     def content(part: str | Picture) -> dict[str, Any]:
         return {"type": "text", "text": as_text(part)} if isinstance(part, str) else image_part(part)
 
-    turns = itertools.groupby(enumerate(request.parts), key=lambda numbered: numbered[0] in request.turns)
-    return [
-        {"role": "assistant" if is_assistant else "user", "content": [content(part) for _, part in parts]}
-        for is_assistant, parts in turns
-    ]
+    def role(position: int) -> str:
+        return "system" if request.has_system and not position else "assistant" if position in request.turns else "user"
+
+    parts = [system_prompt(request), *request.parts[1:]] if request.has_system else request.parts
+    turns = itertools.groupby(enumerate(parts), key=lambda numbered: role(numbered[0]))
+    return [{"role": name, "content": [content(part) for _, part in numbered]} for name, numbered in turns]
+
+
+def system_prompt(request: Request) -> str:
+    """Without the blank line that parts it from the rest for a model that knows no roles."""
+    return str(request.parts[0]).strip() if request.has_system else ""
 
 
 def data_url(image: Image.Image, format: str = "png") -> str:
@@ -64,6 +71,10 @@ class ChatTemplate:
     def text(self, request: Request, placeholders: Sequence[str] = ()) -> str:
         """The prompt. Each image is its placeholder, or else the one token that the processor expands."""
         text = self._render(as_messages(request, lambda _: {"type": "image"}, self.escape), add_generation_prompt=True)
+        if self.escape(system_prompt(request)) not in text:
+            raise CirclesError(
+                "The model's chat template leaves the system prompt out. Move the text of `system` into `answer`."
+            )
         first, *rest = text.split(self.processor.image_token) if placeholders else [text]
         return first + "".join(placeholder + after for placeholder, after in zip(placeholders, rest, strict=True))
 

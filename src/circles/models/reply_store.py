@@ -132,6 +132,7 @@ class StoredReplies:
 
     def put(self, request: Request, reply: Reply) -> None:
         fields = astuple(reply)[: 6 if reply.filtered else 5 if reply.scores else 4]
+        fields += ({"seconds": round(1000 * reply.seconds) / 1000},) if reply.seconds is not None else ()
         self.cache.served_by(reply.served)
         self.cache.put(request.key, json.dumps(fields).encode())
         self.remember([self.entry.max_tokens] if self.entry.max_tokens > USUAL_LIMIT else [], address=self.address)
@@ -146,5 +147,7 @@ class StoredReplies:
 
 
 def _parsed(request: Request, value: bytes) -> Reply:
-    reply = Reply(*json.loads(value))
+    fields = json.loads(value)
+    named = fields.pop() if isinstance(fields[-1], dict) else {}
+    reply = Reply(*fields, **named)
     return as_read(request, replace(reply, scores=tuple(reply.scores)))

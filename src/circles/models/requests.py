@@ -32,6 +32,7 @@ class Request:
     about: str = field(default="", compare=False)  # the item's id, for messages
     scored: bool = False  # the reply is the likeliest of the `choices`, and has `scores`
     turns: tuple[int, ...] = ()  # the positions in `parts` that are the assistant's; the other parts are the user's
+    has_system: bool = False  # the first of the `parts` is the system prompt
     labels: tuple[str, ...] = field(default=(), compare=False)  # a free reply that names none of these gets a note
     is_answer: bool = field(default=False, compare=False)  # the reply will be graded, so it must not be cut off
 
@@ -43,7 +44,8 @@ class Request:
     def key(self) -> str:
         parts = [part if isinstance(part, str) else [part.key] for part in self.parts]
         # These fields join the key only when they are set, so that replies stored without them are found.
-        added = [[name, value] for name, value in (("scored", self.scored), ("turns", self.turns)) if value]
+        optional = {"scored": self.scored, "turns": self.turns, "system": self.has_system}
+        added = [[name, value] for name, value in optional.items() if value]
         return digest(parts, self.max_tokens, self.choices, float(self.temperature), self.seed, *added)
 
 
@@ -58,6 +60,7 @@ class Reply:
     refusal: str = ""  # with `refused: wrong`, why there is no reply
     counted: bool = field(default=True, compare=False)  # false if a server reported no tokens
     served: str = field(default="", compare=False)  # the model that a server named in a new reply
+    seconds: float | None = field(default=None, compare=False)  # how long it took when it was new
 
     @property
     def tokens(self) -> int:
@@ -192,7 +195,7 @@ def estimate_tokens(text: str) -> int:
 def estimate_text_tokens(request: Request) -> int:
     """Estimate the tokens of a prompt without its images."""
     return sum(estimate_tokens(part) for part in request.parts if isinstance(part, str)) + TOKENS_PER_TURN * (
-        1 + len(request.turns)
+        1 + len(request.turns) + request.has_system
     )
 
 

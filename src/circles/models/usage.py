@@ -68,12 +68,16 @@ class Tally(msgspec.Struct, omit_defaults=True):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     faults: dict[str, Fault] = {}
+    timed: int = 0  # replies whose time is known; an earlier release stored none
+    milliseconds: int = 0  # of those
 
     def add(self, other: "Tally") -> None:
         self.replies += other.replies
         self.uncounted += other.uncounted
         self.prompt_tokens += other.prompt_tokens
         self.completion_tokens += other.completion_tokens
+        self.timed += other.timed
+        self.milliseconds += other.milliseconds
         for kind, fault in other.faults.items():
             previous = self.faults.get(kind, Fault(0, fault.sample))
             self.faults[kind] = Fault(previous.count + fault.count, min(previous.sample, fault.sample))
@@ -144,7 +148,8 @@ def _samples(asked: Sequence[tuple[Request, Reply]]) -> str:
 def tally_of(request: Request, reply: Reply, entry: ModelSettings) -> Tally:
     kind = _fault(request, reply, entry.max_tokens)
     faults = {kind: Fault(1, (request.about, reply.refusal or reply.text.strip()[:SAMPLE_CHARACTERS]))} if kind else {}
-    return Tally(entry.name, 1, int(not reply.counted), reply.prompt_tokens, reply.completion_tokens, faults)
+    timing = (0, 0) if reply.seconds is None else (1, round(1000 * reply.seconds))
+    return Tally(entry.name, 1, int(not reply.counted), reply.prompt_tokens, reply.completion_tokens, faults, *timing)
 
 
 def _fault(request: Request, reply: Reply, max_tokens: int) -> str | None:

@@ -14,7 +14,7 @@ from circles.images.decoding import Picture, content_digest
 from circles.models.requests import Request
 from circles.pipeline.prompt_runner import AskingSettings, room_for
 from circles.pipeline.records import Prediction, UsedExample
-from circles.prompts.templates import Rendered, Traced, trace
+from circles.prompts.templates import SYSTEM, Rendered, Traced, render, trace
 from circles.storage.hashing import digest
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class Prompt(NamedTuple):
     parts: Parts
     turns: tuple[int, ...]
     examples: list[UsedExample]  # as the template really shows them
+    has_system: bool = False  # the first part is the system prompt
 
 
 class Prompter:
@@ -76,6 +77,7 @@ class Prompter:
             about=query.id,
             scored=scored,
             turns=prompt.turns,
+            has_system=prompt.has_system,
             labels=labels,
             is_answer=True,
         )
@@ -97,7 +99,29 @@ class Prompter:
         if examples and not tags:  # with no picture to follow, a second rendering follows the answers
             tags = self._render(query, picture, record, examples, True).tags
         shown = [examples[tag] for tag in dict.fromkeys(tags.values())] if tags else examples
-        return Prompt(*_trimmed(parts, turns), shown)
+        parts, turns = _trimmed(parts, turns)
+        if system := self._system_prompt(query, record):
+            return Prompt((f"{system}\n\n", *parts), tuple(position + 1 for position in turns), shown, True)
+        return Prompt(parts, turns, shown)
+
+    def _system_prompt(self, query: Item, record: Prediction) -> str:
+        """It has no pictures, because servers refuse them there."""
+        if SYSTEM not in self.settings.templates:
+            return ""
+        values = self._text_values(query, record)
+        return "".join(map(str, render(self.settings.templates, SYSTEM, **values)))
+
+    def _text_values(self, query: Item, record: Prediction) -> dict[str, Any]:
+        dataset, settings = self.dataset, self.settings
+        usual = next(iter(self.pool.values())).question == query.question  # a question of its own is kept
+        question = settings.wording if settings.wording and usual else query.question
+        return {
+            "task": dataset.task,
+            "classes": dataset.classes if record.options is None else record.options,
+            "constrained": settings.answers != "free",
+            "query": {"question": question, "options": query.options},
+            "attributes": record.attributes or [],
+        }
 
     @cached_property
     def _questions(self) -> set[str]:
@@ -136,21 +160,9 @@ class Prompter:
                     "examples": [shown(*pair) for pair in numbered],
                 }
             )
-        usual = next(iter(self.pool.values())).question == query.question  # a question of its own is kept
-        return trace(
-            settings.templates,
-            "turns" if settings.turns else "answer",
-            task=dataset.task,
-            classes=dataset.classes if record.options is None else record.options,
-            constrained=settings.answers != "free",
-            query={
-                "image": picture,
-                "question": settings.wording if settings.wording and usual else query.question,
-                "options": query.options,
-            },
-            attributes=record.attributes or [],
-            groups=groups,
-        )
+        values = self._text_values(query, record)
+        values["query"]["image"] = picture
+        return trace(settings.templates, "turns" if settings.turns else "answer", **values, groups=groups)
 
 
 def _shuffled(examples: list[UsedExample], purpose: str, seed: object) -> list[UsedExample]:

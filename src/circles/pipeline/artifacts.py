@@ -23,6 +23,7 @@ RESULTS = Path("results")  # as the rules name it, before any prefix
 _results = ContextVar("results", default=RESULTS)
 NO_MODEL = "no-vlm"  # stands for the model in the rows of baselines
 Parents = Mapping[Role[Any], "Artifact[Any, Any] | None"]
+UNNAMED = "unnamed "  # starts the role of a recipe that follows from the others, and so need not be hashed
 LINKS = ("inputs", "recipes")  # the ways in which an artifact depends on others
 
 
@@ -111,7 +112,9 @@ class Artifact(Generic[S, T]):
             {role.name: artifact for role, artifact in (parents or {}).items() if artifact}
             for parents in (inputs, recipes)
         ]
-        hashed = {role: artifact.key for role, artifact in (links[0] | links[1]).items()}
+        hashed = {
+            role: artifact.key for role, artifact in (links[0] | links[1]).items() if not role.startswith(UNNAMED)
+        }
         name = f"{slug(words)}-{digest(stage.name, settings.stored(), hashed)[:12]}"
         return cls(stage, name, settings, links[0], links[1], unhashed or RuntimeConfig())
 

@@ -13,10 +13,11 @@ from circles.datasets.items import Dataset, Item, attribute_name
 from circles.errors import CirclesError, NotApplicable
 from circles.methods import declare
 from circles.methods.items import Change, Example, Features, Items, Joiner, Need, Verdict
-from circles.methods.kinds import Method
+from circles.methods.kinds import Method, Selector
 from circles.pipeline import placebos, roles
 from circles.pipeline.artifacts import Artifact
 from circles.pipeline.job import Job
+from circles.pipeline.one_per_image import RowsByImage
 from circles.pipeline.outputs import Arrays
 from circles.pipeline.records import Caption, Prediction, Stored, UsedExample, best_scores
 from circles.pipeline.stages.embeddings import require_classes
@@ -68,6 +69,7 @@ class MethodSettings(Stored):
     room: int | None = None  # the model's `max_tokens`, where that raises the limit of the method's prompts
     # Where a later stage reads more classes of a ranking than are usually stored. No keyword can have this name.
     ranked_labels: int | None = field(default=None, name="ranked labels")
+    one_per_image: bool = field(default=False, name="one per image")
     # The seed of each placebo that applies.
     random_counterfactuals: int | None = field(default=None, name="random counterfactuals")
     shuffled_captions: int | None = field(default=None, name="shuffled captions")
@@ -114,6 +116,7 @@ class _Learned:
     items: list[Item]  # those rows, with any label noise
     joiner: Joiner | None
     fitted: Any
+    by_image: RowsByImage | None  # with `one_per_image`; `rows` then has only the first of each image
 
 
 class Call:
@@ -130,10 +133,12 @@ class Call:
 
     def select(self, expected: str) -> list[Any]:
         """One result per query. `expected` describes a sound one, for the message."""
-        return self._per_query(self._learned.fitted.select(self._queries()), expected)
+        with self.job.runners.lock:  # A method need not be safe from threads, and its tools serve one job.
+            return self._per_query(self._learned.fitted.select(self._queries()), expected)
 
     def predict(self, expected: str) -> list[Any]:
-        return self._per_query(self._learned.fitted.predict(self._queries()), expected)
+        with self.job.runners.lock:
+            return self._per_query(self._learned.fitted.predict(self._queries()), expected)
 
     @cached_property
     def needs(self) -> set[Need]:
@@ -153,9 +158,11 @@ class Call:
             return list(range(len(queries)))
         return placebos.caption_donors(queries, self.job.by_id(roles.CAPTIONS), seed)
 
-    def record_of(self, example: Example) -> UsedExample:
-        item = self.pool[example.index]
-        is_noisy = item.answer != self.job.dataset.pool[self._learned.rows[example.index]].answer
+    def record_of(self, example: Example, query: Item) -> UsedExample:
+        row, item = self._learned.rows[example.index], self.pool[example.index]
+        if self._learned.by_image:
+            row, item = self._learned.by_image.for_query(item, query)
+        is_noisy = item.answer != self.job.dataset.pool[row].answer
         return UsedExample(
             id=item.id,
             source=example.source,
@@ -180,22 +187,32 @@ class Call:
         if method.closed:
             require_classes(job.dataset)
         rows, items = job.settings.pool.apply(job.dataset)
+        if by_image := RowsByImage() if job.settings.one_per_image else None:
+            rows, items = by_image.take(rows, items)
         self._require_size(len(items))
         images = [_take(vectors, rows) for vectors in self._images("pool_image")]
         joiner, tools = Joiner.fit(images) if images else None, Tools(self, method.name, items)
         arguments = self._arguments(method) | {name: getattr(tools, name) for name in method.tools}
-        fitted = method.fit(self._examples(method, rows, items, joiner), **arguments)
-        return _Learned(method, tools, rows, items, joiner, self._returned(fitted, "fit"))
+        fitted = method.fit(self._examples(method, rows, items, joiner, by_image), **arguments)
+        return _Learned(method, tools, rows, items, joiner, self._returned(fitted, "fit"), by_image)
 
     def _add(self, learned: _Learned, examples: list[Item]) -> _Learned:
         """The examples are the last of the data set's pool."""
         if not hasattr(learned.fitted, "add"):  # a user's class need not have it
             return self._fit()
+        if isinstance(learned.method, Selector) and learned.joiner and len(learned.joiner.weights) > 1:
+            return self._fit()  # The encoders' weights follow the pool, and a selector must choose as a fresh one does.
         size = len(self.job.dataset.pool)
         rows = list(range(size - len(examples), size))
+        if learned.by_image:
+            count, (rows, examples) = len(rows), learned.by_image.take(rows, examples)
+            if len(rows) < count and self.job.optional(roles.QUESTION_EMBEDDINGS):
+                return self._fit()  # The mean question of an earlier image has changed.
+            if not rows:
+                return learned
         learned.tools.serve(self)
         learned.tools.pool = items = learned.items + examples
-        fitted = learned.fitted.add(self._examples(learned.method, rows, examples, learned.joiner))
+        fitted = learned.fitted.add(self._examples(learned.method, rows, examples, learned.joiner, learned.by_image))
         return replace(learned, rows=learned.rows + rows, items=items, fitted=self._returned(fitted, "add"))
 
     def _returned(self, fitted: Any, step: str) -> Any:
@@ -203,7 +220,9 @@ class Call:
             raise CirclesError(f"{self.title}: its `{step}` returned nothing. Return the fitted object.")
         return fitted
 
-    def _examples(self, method: Method, rows: list[int], items: list[Item], joiner: Joiner | None) -> Items:
+    def _examples(
+        self, method: Method, rows: list[int], items: list[Item], joiner: Joiner | None, by_image: RowsByImage | None
+    ) -> Items:
         examples = self._items(items, method)
         features = examples.features
         features.labels = [str(item.answer) for item in items]
@@ -212,7 +231,8 @@ class Call:
             images = [_take(vectors, rows) for vectors in self._images("pool_image")]
             features.image, features.aligned = joiner.join(images), images[0]
         if questions := self.job.optional(roles.QUESTION_EMBEDDINGS):
-            features.question = _take(questions["pool_question"], rows)
+            vectors = questions["pool_question"]
+            features.question = by_image.mean_questions(items, vectors) if by_image else _take(vectors, rows)
         if names := self.job.optional(roles.LABEL_EMBEDDINGS):
             features.class_vectors = names["label"]
         return examples
@@ -269,7 +289,7 @@ class Call:
             groups=[item.split_group for item in items],
             trusted=[item.label_source == "sampled" for item in items],
             task=dataset.task,
-            classes=dataset.classes,
+            classes=list(dataset.classes),  # the data set's own list grows
         )
 
     def _images(self, side: str) -> list[np.ndarray]:

@@ -21,7 +21,7 @@ from circles.models.requests import USUAL_LIMIT
 from circles.pipeline import changes as named_changes
 from circles.pipeline import roles
 from circles.pipeline.answer_prompt import AnswerSettings
-from circles.pipeline.artifacts import LINKS, NO_MODEL, AnyArtifact, Artifact, Parents, RuntimeConfig, Stage
+from circles.pipeline.artifacts import LINKS, NO_MODEL, UNNAMED, AnyArtifact, Artifact, Parents, RuntimeConfig, Stage
 from circles.pipeline.calls import USERS_METHOD, MethodSettings, PoolView
 from circles.pipeline.catalogue import Catalogue, Found
 from circles.pipeline.prompt_runner import AskingSettings
@@ -44,7 +44,7 @@ from circles.pipeline.stages import (
     verdicts,
     weights,
 )
-from circles.prompts.templates import Templates, load
+from circles.prompts.templates import SYSTEM, Templates, load
 from circles.storage.files import require_file
 
 S = TypeVar("S", bound=Stored)
@@ -224,7 +224,7 @@ class Cell:
             votes=cell_settings.votes,
             example_images=cell_settings.example_images,
             shuffle_labels=cell_settings.shuffle_labels,
-            templates=self._templates(["turns" if cell_settings.turns else "answer"]),
+            templates=self._templates(["turns" if cell_settings.turns else "answer", SYSTEM]),
             max_tokens=self.model.max_tokens,
             order=cell_settings.order,
             turns=cell_settings.turns,
@@ -265,7 +265,9 @@ class Cell:
         answers = "calibrated" if cell_settings.answers == "calibrated" else "likelihood"
         scored = {"answers": answers, "temperature": 0, "votes": 1}
         recipes: Parents = {
-            Role(f"candidate:{number}"): self.on_its_pool(candidate.method, **scored, **candidate.changes).predictions
+            Role(f"{UNNAMED * candidate.is_late}candidate:{number}"): self.on_its_pool(
+                candidate.method, **scored, **candidate.changes
+            ).predictions
             for number, candidate in enumerate(candidates(bool(self.model)))
         }
         inputs: dict[Role[Any], AnyArtifact | None] = {roles.MODEL: self.weights(self.model) if self.model else None}
@@ -332,6 +334,7 @@ class Cell:
             is_replaced = cell_settings.random_counterfactuals and isinstance(method, Selector)
             settings.random_counterfactuals = cell_settings.seed if is_replaced else None
             settings.shuffled_captions = cell_settings.seed if cell_settings.shuffle_captions else None
+        settings.one_per_image = cell_settings.one_per_image and isinstance(method, Selector) and not method.zero_shot
         words = [self.model_name] if needs & COUNTERFACTUAL_NEEDS or method.asks_vlm else []
         return self.plan(
             heavy if method.tools or "pictures" in needs else light,

@@ -58,6 +58,9 @@ class HeldOutTrials:
         self._pipelines: dict[int, FittedPipeline] = {}
 
     def applies(self, candidate: int) -> bool:
+        if self.candidates[candidate].changes.get("one_per_image"):
+            is_set_anyway = any(recipe.key == self.recipes[candidate].key for recipe in self.recipes[:candidate])
+            return not is_set_anyway and len({item.copy_group for item in self.dataset.pool}) < len(self.dataset.pool)
         for artifact in self.recipes[candidate].lineage():
             settings = artifact.settings
             if isinstance(settings, MethodSettings) and method_of(artifact).closed and not self._is_closed:

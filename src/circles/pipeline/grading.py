@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from circles.datasets.items import Dataset
+from circles.datasets.items import Dataset, Item
 from circles.evaluation.metrics import counted_as, is_right
 from circles.pipeline.records import Prediction
 
@@ -12,10 +12,9 @@ LIKELIEST = 5  # labels that `scores` always has
 NEGLIGIBLE = 1e-5  # any further label needs this probability
 
 
-def graded(labelled: Dataset, predictions: Iterable[Prediction]) -> list[Prediction]:
-    """In the order of the queries."""
+def graded(labelled: Dataset, pool: Mapping[str, Item], predictions: Iterable[Prediction]) -> list[Prediction]:
+    """In the order of the queries. `pool` has the examples by id."""
     given = {record.id: record for record in predictions}
-    labels = {item.id: item.answer for item in labelled.pool}
     records = []
     for query in labelled.queries:
         if record := given.get(query.id):
@@ -23,7 +22,7 @@ def graded(labelled: Dataset, predictions: Iterable[Prediction]) -> list[Predict
             named = counted_as(record.prediction, query, labelled)
             record.named = None if named == record.prediction else named
             record.correct = None if query.answer is None else is_right(named, query, labelled)
-            record.examples = [replace(example, label=labels[example.id]) for example in record.examples]
+            record.examples = [replace(example, label=pool[example.id].answer) for example in record.examples]
             records.append(record)
     return records
 

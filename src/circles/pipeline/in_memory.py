@@ -1,47 +1,63 @@
 """Runs the stages in memory, for the Python API and for cross-validation. Only the caches touch the disk."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, TypeVar, cast
 
+import numpy as np
+
+from circles.common.growing import appended, with_room
 from circles.datasets.items import Dataset, Item
 from circles.pipeline.artifacts import AnyArtifact, Artifact
 from circles.pipeline.job import Job, Runners
 from circles.pipeline.records import Metadata, Stored
-from circles.pipeline.stages import weights
+from circles.pipeline.stages import embeddings, weights
 
 S = TypeVar("S", bound=Stored)
 T = TypeVar("T")
-Outputs = dict[str, tuple[Any, Metadata]]  # by the artifact's place
+Outputs = dict[Hashable, tuple[Any, Metadata]]  # by the artifact's place
 
 
 class FittedPipeline:
-    """One pool, and what the stages have learned from it. Each method is fitted when it is first needed."""
+    """One pool, and what the stages have learned from it. Each method is fitted when it is first needed.
+
+    The pool only grows, and in place. So a job that has waited for a model, while another thread added examples,
+    simply goes on with the larger pool.
+    """
 
     def __init__(self, dataset: Dataset, runners: Runners) -> None:
-        self.dataset, self.runners = dataset, runners
+        images = ChainMap({}, dataset.in_memory)
+        self.dataset = replace(dataset, pool=list(dataset.pool), classes=list(dataset.classes), in_memory=images)
+        self.runners = runners
         self.outputs: Outputs = {}  # of the stages that read no query
         self.fitted: dict[str, tuple[Any, int]] = {}  # by place, each with the size of the pool that it has seen
-        self.derived: dict[Hashable, Any] = {}  # from the pool, such as its vectors
+        self.derived: dict[Hashable, Any] = {}  # from the pool, until it grows
+        self.vectors: dict[str, np.ndarray] = {}  # of the examples, by place
 
-    def job(self, artifact: Artifact[S, Any], queries: Sequence[Item], **images: bytes) -> "InMemoryJob[S]":
+    @cached_property
+    def by_id(self) -> dict[str, Item]:
+        return {item.id: item for item in self.dataset.pool}
+
+    def job(
+        self, artifact: Artifact[S, Any], queries: Sequence[Item], images: Mapping[str, bytes] = {}
+    ) -> "InMemoryJob[S]":
         """`images` are the queries' images that have no file, by digest."""
-        dataset = replace(self.dataset, queries=list(queries), in_memory=self.dataset.in_memory | images)
-        return InMemoryJob(artifact, self, dataset, {})
+        in_memory = ChainMap(cast(MutableMapping[str, bytes], images), self.dataset.in_memory)
+        return InMemoryJob(artifact, self, replace(self.dataset, queries=list(queries), in_memory=in_memory), {})
 
-    def compute(self, artifact: Artifact[Any, T], queries: Sequence[Item], **images: bytes) -> T:
-        return self.job(artifact, queries, **images).output_of(artifact)
+    def compute(self, artifact: Artifact[Any, T], queries: Sequence[Item], images: Mapping[str, bytes] = {}) -> T:
+        return self.job(artifact, queries, images).output_of(artifact)
 
     def add(self, examples: Sequence[Item], images: Mapping[str, bytes]) -> None:
         """Appends examples to the pool. What was tuned or chosen on the smaller pool stays."""
         dataset = self.dataset
-        labels = [str(example.answer) for example in examples if dataset.task == "classification"]
-        self.dataset = replace(
-            dataset,
-            pool=[*dataset.pool, *examples],
-            classes=list(dict.fromkeys([*dataset.classes, *labels])),
-            in_memory={**dataset.in_memory, **images},
-        )
+        labels = dict.fromkeys(str(example.answer) for example in examples if dataset.task == "classification")
+        dataset.in_memory.update(images)
+        dataset.classes += [label for label in labels if label not in dataset.classes]
+        dataset.pool += examples
+        self.by_id.update((example.id, example) for example in examples)
         self.derived.clear()
 
 
@@ -72,23 +88,43 @@ class InMemoryJob(Job[S]):
         value: T = self._pipeline.derived[key]
         return value
 
+    def per_example(self, embed: Callable[[list[Item]], np.ndarray]) -> np.ndarray:
+        kept, place, pool = self._pipeline.vectors, self.artifact.place, self._dataset.pool
+        if not len(kept.get(place, ())):
+            kept[place] = with_room(embed(pool))
+        elif len(kept[place]) < len(pool):
+            kept[place] = appended(kept[place], embed(pool[len(kept[place]) :]))
+        return kept[place]
+
+    def examples_by_id(self) -> Mapping[str, Item]:
+        return self._pipeline.by_id
+
     def fitted(self, fit: Callable[[], T], add: Callable[[T, list[Item]], T]) -> T:
         place, pool = self.artifact.place, self._dataset.pool
         fitted: T
-        fitted, size = self._pipeline.fitted.get(place) or (fit(), len(pool))
-        if size < len(pool):
-            fitted = add(fitted, pool[size:])
-        self._pipeline.fitted[place] = fitted, len(pool)
+        with self.runners.lock:
+            fitted, size = self._pipeline.fitted.get(place) or (fit(), len(pool))
+            if size < len(pool):
+                fitted = add(fitted, pool[size:])
+            self._pipeline.fitted[place] = fitted, len(pool)
         return fitted
 
     def _result(self, artifact: AnyArtifact) -> tuple[Any, Metadata]:
         if artifact.place in self.runners.revisions:
             return self.runners.revisions[artifact.place], Metadata()
-        done = self._pipeline.outputs if artifact.stage.of_pool else self._done
-        if artifact.place not in done:
+        if artifact.stage.of_pool:
+            with self.runners.lock:  # so that only one thread pays for a strategy's trials
+                return self._computed(artifact, self._pipeline.outputs, artifact.place)
+        has_pool = artifact.stage is embeddings.STAGE  # which may have grown since this job last asked
+        return self._computed(
+            artifact, self._done, (artifact.place, len(self._dataset.pool)) if has_pool else artifact.place
+        )
+
+    def _computed(self, artifact: AnyArtifact, done: Outputs, key: Hashable) -> tuple[Any, Metadata]:
+        if key not in done:
             job = InMemoryJob(artifact, self._pipeline, self._dataset, self._done)
             assert artifact.stage.run
-            done[artifact.place] = artifact.stage.run(job), job.about
+            done[key] = artifact.stage.run(job), job.about
             if artifact.stage is weights.STAGE:
-                self.runners.revisions[artifact.place] = done[artifact.place][0]
-        return done[artifact.place]
+                self.runners.revisions[artifact.place] = done[key][0]
+        return done[key]

@@ -1,12 +1,13 @@
 """What a stage function sees. The workflow backs it with files, and the Python API with memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from circles.common.threads import YieldingLock
 from circles.datasets.items import Dataset, Item
 from circles.pipeline import roles
 from circles.pipeline.artifacts import AnyArtifact, Artifact
@@ -14,8 +15,11 @@ from circles.pipeline.records import Metadata, PerQuery, Revision, Stored
 from circles.pipeline.roles import Role
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from circles.models.cache import Model
     from circles.models.encoder import Encoder
+    from circles.pipeline.saved_vectors import SavedVectors
 
 S = TypeVar("S", bound=Stored)
 T = TypeVar("T")
@@ -30,6 +34,9 @@ class Runners:
     max_images: int = 1  # at least; a model also allows for the largest of its first requests
     accounts: Path | None = None  # where the jobs of a run note what they spend
     reduces_photos: bool = False  # encoders decode a large JPEG only at the size that they need
+    continues_files: bool = False  # see `Cache.continues_files`
+    lock: YieldingLock = field(default_factory=YieldingLock)  # for threads that share these models and one pool
+    saved: dict[str, "SavedVectors"] = field(default_factory=dict)  # from a saved file, by the embeddings' place
     models: dict[str, "Model"] = field(default_factory=dict)
     encoders: dict[str, "Encoder"] = field(default_factory=dict)
     revisions: dict[str, Revision] = field(default_factory=dict)
@@ -65,6 +72,13 @@ class Job(ABC, Generic[S]):
         """A value that depends only on the pool. A job in memory keeps it until the pool grows."""
         return compute()
 
+    def per_example(self, embed: Callable[[list[Item]], "np.ndarray"]) -> "np.ndarray":
+        """A row for each example. A job in memory keeps the rows, and calls `embed` only for new examples."""
+        return embed(self.dataset.pool)
+
+    def examples_by_id(self) -> Mapping[str, Item]:
+        return {item.id: item for item in self.dataset.pool}
+
     def fitted(self, fit: Callable[[], T], add: Callable[[T, list[Item]], T]) -> T:
         """What `fit` learns from the pool. A job in memory keeps it, and gives it each new example through `add`."""
         return fit()
@@ -98,7 +112,9 @@ class Job(ABC, Generic[S]):
         if parent.place not in runners.models:
             revision = self.input(roles.MODEL).revision
             entry = ModelEntry.model_validate(parent.unhashed.entry)
-            runners.models[parent.place] = Model(entry, revision, runners.cache, runners.max_images, runners.accounts)
+            model = Model(entry, revision, runners.cache, runners.max_images, runners.accounts)
+            model.stored.cache.continues_files, model.callers_lock = runners.continues_files, runners.lock
+            runners.models[parent.place] = model
         return runners.models[parent.place]
 
     def encoder(self) -> "Encoder":
@@ -109,5 +125,6 @@ class Job(ABC, Generic[S]):
         if parent.place not in runners.encoders:
             revision = self.input(roles.ENCODER).revision
             entry = EncoderEntry.model_validate(parent.unhashed.entry)
-            runners.encoders[parent.place] = Encoder(entry, revision, runners.cache, runners.reduces_photos)
+            runners.encoders[parent.place] = encoder = Encoder(entry, revision, runners.cache, runners.reduces_photos)
+            encoder.stored.continues_files = runners.continues_files
         return runners.encoders[parent.place]

@@ -16,6 +16,7 @@ from circles.storage.files import read_text
 
 Templates = dict[str, str]
 WORDINGS = 3  # of each built-in set
+SYSTEM = "system"  # the template of the system prompt, which no built-in set has
 OPTIONAL = {"changes"}  # a folder counts as a whole set without these templates, which few methods use
 
 
@@ -37,14 +38,20 @@ def _read(folder: Path) -> Templates:
     return {file.stem: read_text(file, limits.CONFIG_BYTES) for file in files}
 
 
-def load(choice: str | Path | None, default: str, wording: int = 1) -> Templates:
-    """A built-in set, or a folder whose files replace the templates of the same name in the model's set."""
-    if not isinstance(choice, Path):
+def load(choice: str | Path | Templates | None, default: str, wording: int = 1) -> Templates:
+    """A built-in set, or a folder or mapping whose templates replace those of the same name in the model's set."""
+    if isinstance(choice, str | None):
         return _built_in(choice or default, wording)
-    custom = _read(choice)
+    custom = _read(choice) if isinstance(choice, Path) else dict(choice)
+    where = choice if isinstance(choice, Path) else "it"
     if not custom:
-        raise CirclesError(f"prompts: {choice} has no .txt templates. Give full, short, or a folder of templates.")
-    _check_syntax(custom, choice)
+        raise CirclesError(f"prompts: {where} has no .txt templates. Give full, short, or a folder of templates.")
+    _check_syntax(custom, choice if isinstance(choice, Path) else None)
+    system = {SYSTEM: custom.pop(SYSTEM)} if SYSTEM in custom else {}
+    return _completed(custom, where, default, wording) | system
+
+
+def _completed(custom: Templates, choice: object, default: str, wording: int) -> Templates:
     if "answer" in custom:
         custom.setdefault("turns", custom["answer"])
     if custom.keys() <= _built_in(default).keys():
@@ -54,19 +61,20 @@ def load(choice: str | Path | None, default: str, wording: int = 1) -> Templates
             return whole | custom
     known = _built_in("full") | _built_in("short")
     if stray := sorted(custom.keys() - known.keys()):
-        raise CirclesError(f"prompts: {choice}: {unknown('template', stray[0], known)}")
+        raise CirclesError(f"prompts: {choice}: {unknown('template', stray[0], [*known, SYSTEM])}")
     raise CirclesError(
         f"prompts: {choice} has templates that the model's {default} set lacks. Give a whole set, or change "
         "`prompts` in the model's entry."
     )
 
 
-def _check_syntax(templates: Templates, folder: Path) -> None:
+def _check_syntax(templates: Templates, folder: Path | None) -> None:
     for name, text in templates.items():
         try:
             jinja2.Environment().parse(text)
         except jinja2.TemplateSyntaxError as error:
-            raise CirclesError(f"{folder / name}.txt, line {error.lineno}: {error.message}") from None
+            where = f"{folder / name}.txt" if folder else f"prompts: {name}"
+            raise CirclesError(f"{where}, line {error.lineno}: {error.message}") from None
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ Each writer has files of its own: `NAME.data` holds the values, `NAME.index` a f
 
 import logging
 import os
+import platform
 import time
 import uuid
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,8 @@ class Cache:
 
     def __init__(self, root: Path, kind: str, identity: object) -> None:
         self.root = root
+        # If set, many short-lived writers take turns at one set of files, instead of each making its own.
+        self.continues_files = False
         self.folder = folder_of(root, kind, identity)
         self._files = sorted(self.folder.glob("*.index"))  # oldest first, so that all readers agree on a value
         indexes = [_read_entries(file) for file in self._files]
@@ -103,12 +106,32 @@ class Cache:
         self.put_many({key: value})
 
     def put_many(self, values: dict[str, bytes]) -> None:
-        if not values:
-            return
+        if values:
+            with self._idle_file() if self.continues_files else nullcontext():
+                self._write(values)
+
+    @contextmanager
+    def _idle_file(self) -> Iterator[None]:
+        """Takes over a file of the same origin that nobody is writing. Only one writer can delete its mark."""
+        suffix = f".idle-{digest(self._origin(), platform.node(), str(self.folder))[:12]}"  # not in a copied cache
+        self._data_file = self._new_name()
+        for mark in self.folder.glob(f"*{suffix}"):
+            with suppress(OSError):
+                if os.access(mark.with_suffix(".data"), os.W_OK):
+                    mark.unlink()
+                    self._used.add(file := mark.with_suffix(".data"))
+                    self._data_file = file
+                    break
+        yield
+        self._data_file.with_suffix(suffix).touch()  # never after a failed write, which may have left half an entry
+
+    def _origin(self) -> dict[str, Any]:
+        return provenance.current() | ({"served": self._served} if self._served else {})
+
+    def _write(self, values: dict[str, bytes]) -> None:
         if self._data_file not in self._used:
             mark_as_own(self.root)
-            origin = provenance.current() | ({"served": self._served} if self._served else {})
-            write_json(self._data_file.with_suffix(".json"), origin)
+            write_json(self._data_file.with_suffix(".json"), self._origin())
             self._used.add(self._data_file)
         spans = {}
         try:

@@ -77,6 +77,10 @@ class Output:
                     ) from None
             yield
 
+    def allow_replacing(self) -> None:
+        """For a present file whose whole content goes into the new one, so that no copy of it needs to be kept."""
+        self._record.add(self._target, self._target)
+
     def write_text(self, text: str) -> None:
         with self.open() as file:
             file.write(text.encode(errors="backslashreplace"))

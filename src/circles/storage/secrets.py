@@ -52,6 +52,8 @@ def revealed(settings: Any) -> Any:
 
 def for_hashing(settings: Any) -> Any:
     """The settings without secrets. A setting such as `key` may be no secret, so its hash stays."""
+    # A certain secret goes first, so that it need not be at hand.
+    settings = _swapped(settings, lambda value, is_certain: None if is_certain else value)
     return _swapped(revealed(settings), lambda value, is_certain: None if is_certain else digest(value)[:12])
 
 
@@ -119,6 +121,7 @@ def _secret(name: str) -> Any:
     if name not in os.environ:
         raise CirclesError(
             f"A key of the settings is missing, because circles writes none to a file. Put the key in the place of "
-            f"${{{name}}}. On a cluster, let jobs inherit the environment."
+            f"${{{name}}}. On a cluster, let jobs inherit the environment. For a saved file, give `load` the "
+            "model's or encoder's entry again, with the key."
         )
     return json.loads(os.environ[name])

@@ -325,6 +325,10 @@ def is_base64(text: str) -> bool:
     return bool(match and (match[1] or text.startswith(_SIGNATURES) or len(text) > LONGEST_PATH))
 
 
+def from_bytes(data: bytes, cache: Path) -> Path:
+    return _save_image(data, _unpacked_folder(cache) / "bytes")
+
+
 def from_base64(text: str, cache: Path) -> Path:
     """Raises ValueError for damaged text."""
     return _save_image(base64.urlsafe_b64decode(text.rpartition(",")[2] + "=="), _unpacked_folder(cache) / "base64")

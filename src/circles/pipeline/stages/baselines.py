@@ -27,7 +27,7 @@ def baselines(job: Job[MethodSettings]) -> list[Prediction]:
         if not _is_sound(verdict, len(call.pool)):
             raise call.mistake(EXPECTED)
         record = Prediction.of(query, str(verdict.prediction))
-        record.examples = [call.record_of(Example(row)) for row in verdict.examples]
+        record.examples = [call.record_of(Example(row), query) for row in verdict.examples]
         record.scores = likeliest(verdict.scores) if verdict.scores else None
         record.confidence = None if verdict.confidence is None else round(float(verdict.confidence), 6)
         record.ranking = None if verdict.ranking is None else list(map(str, verdict.ranking))[:ranked]
@@ -35,7 +35,7 @@ def baselines(job: Job[MethodSettings]) -> list[Prediction]:
         spent = added(call.tokens[query.id], captions[query.id].tokens if captions else 0)
         record.selection_tokens = spent or None
         records.append(record)
-    return graded(job.labelled, records)
+    return graded(job.labelled, job.examples_by_id(), records)
 
 
 def require_examples(pool_size: int) -> None:

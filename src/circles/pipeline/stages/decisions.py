@@ -1,7 +1,5 @@
 """Answers the queries in the way that a strategy chose."""
 
-from functools import partial
-
 from msgspec.structs import replace
 
 from circles.datasets.items import Item
@@ -23,16 +21,16 @@ from circles.pipeline.stages.choices import pool_of
 @records_by_fold
 def decisions(job: Job[MethodSettings]) -> list[Prediction]:
     choice, recipes, queries = job.input(roles.CHOICE), list(job.artifact.recipes.values()), job.labelled.queries
-    pipeline = job.fitted(lambda: FittedPipeline(pool_of(job), job.runners), partial(_add, job))
+    pipeline = pipeline_of(job)
     allow_images(job.runners, recipes)
     job.about.notes = [choice.explanation, *choice.notes]
     alone = choice.rival if choice.rival is not None and choice.weight is None else choice.start
-    records: list[Prediction] = pipeline.compute(recipes[alone], queries, **job.dataset.in_memory)
+    records: list[Prediction] = pipeline.compute(recipes[alone], queries, job.dataset.in_memory)
     if choice.rival is not None and (weight := choice.weight) is not None:
         unsure = [
             query for query, first in zip(queries, records, strict=True) if could_change(outcome_of(first), weight)
         ]
-        asked = pipeline.compute(recipes[choice.rival], unsure, **job.dataset.in_memory) if unsure else []
+        asked = pipeline.compute(recipes[choice.rival], unsure, job.dataset.in_memory) if unsure else []
         seconds = {record.id: record for record in asked}
         records = [_fused(first, seconds.get(first.id), weight) for first in records]
     if choice.curve:
@@ -42,11 +40,16 @@ def decisions(job: Job[MethodSettings]) -> list[Prediction]:
         noisy = {item.id: item.answer for item in set(pipeline.dataset.pool) - set(job.dataset.pool)}
         for example in (example for record in records for example in record.examples):
             example.shown = example.shown or noisy.get(example.id)
-    return graded(job.labelled, records)
+    return graded(job.labelled, job.examples_by_id(), records)
 
 
-def _add(job: Job[MethodSettings], pipeline: FittedPipeline, examples: list[Item]) -> FittedPipeline:
-    pipeline.add(examples, job.dataset.in_memory)
+def pipeline_of(job: Job[MethodSettings]) -> FittedPipeline:
+    """Where the strategy's candidates are fitted."""
+    return job.fitted(lambda: FittedPipeline(pool_of(job), job.runners), _add)
+
+
+def _add(pipeline: FittedPipeline, examples: list[Item]) -> FittedPipeline:
+    pipeline.add(examples, {})  # It already sees the images of the pipeline that it was made from.
     return pipeline
 
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from circles.common.arrays import unit_rows
-from circles.datasets.items import Dataset, Item
+from circles.datasets.items import Dataset
 from circles.errors import NotApplicable
 from circles.pipeline import roles
 from circles.pipeline.artifacts import Stage
@@ -29,9 +30,11 @@ def embeddings(job: Job[EmbeddingSettings]) -> Arrays:
     dataset, subject = job.dataset, job.settings.of
     task = f"{entry_of(job.artifact).name}: embedding"
 
-    def both_sides(kind: str, embed: Callable[[list[Item], str], np.ndarray]) -> Arrays:
+    def both_sides(kind: str, embed: Callable[..., np.ndarray]) -> Arrays:
+        of_pool = partial(embed, task=f"{task} pool {kind}s")
+        saved = job.runners.saved.get(job.artifact.place)
         return {
-            f"pool_{kind}": job.for_pool(kind, lambda: embed(dataset.pool, f"{task} pool {kind}s")),
+            f"pool_{kind}": job.per_example(partial(saved.rows, embed=of_pool) if saved else of_pool),
             f"query_{kind}": embed(dataset.queries, f"{task} query {kind}s"),
         }
 

@@ -44,7 +44,7 @@ def predictions(job: Job[AnswerSettings]) -> list[Prediction]:
         for first in job.shard_of([first for first in job.input(roles.PROBE) if first.id not in unsure]):
             sure = Prediction.of(queries[first.id], first.prediction)
             records.append(replace(sure, deferred=False))
-    return graded(job.labelled, records)
+    return graded(job.labelled, job.examples_by_id(), records)
 
 
 def prompts(job: Job[AnswerSettings]) -> list[tuple[Prediction, list[Request]]]:
@@ -56,7 +56,7 @@ def prompts(job: Job[AnswerSettings]) -> list[tuple[Prediction, list[Request]]]:
     if job.parts > 1:  # a shard is a stretch of the tour, so that its queries share examples
         tour = by_shared_images([[example.id for example in retrieval[query.id].examples] for query in queries])
         queries = job.shard_of([queries[row] for row in tour])
-    prompter = Prompter(dataset, job.for_pool("by id", lambda: {item.id: item for item in dataset.pool}), settings)
+    prompter = Prompter(dataset, job.examples_by_id(), settings)
     scored, built = _is_scored(job), []
     for query in queries:
         record = replace(Prediction.of(query, ""), **asdict(retrieval[query.id]))
@@ -69,7 +69,9 @@ def prompts(job: Job[AnswerSettings]) -> list[tuple[Prediction, list[Request]]]:
         requests = [request]
         if _is_calibrated(request, settings):
             blank = prompter.prompt(query, record, is_blank=True)
-            requests.append(dataclasses.replace(request, parts=blank.parts, turns=blank.turns))
+            requests.append(
+                dataclasses.replace(request, parts=blank.parts, turns=blank.turns, has_system=blank.has_system)
+            )
         elif settings.temperature and not (scored and request.choices):  # scores are sampled from afterwards
             seeds = [seed_from(prompter.identity(query), vote) for vote in range(settings.votes)]
             requests = [dataclasses.replace(request, temperature=settings.temperature, seed=seed) for seed in seeds]
@@ -80,7 +82,8 @@ def prompts(job: Job[AnswerSettings]) -> list[tuple[Prediction, list[Request]]]:
 
 def _is_scored(job: Job[AnswerSettings]) -> bool:
     settings = job.settings
-    require_turns(job.model(), settings)
+    if settings.turns:  # Otherwise the prompt alone needs no model, whose weights may not even be downloaded.
+        require_turns(job.model(), settings)
     if settings.answers not in SCORED or job.model().gives("scores"):
         return settings.answers in SCORED
     if not settings.or_vote:

@@ -27,7 +27,7 @@ def shots_of(settings: MethodSettings) -> int:
 @records_by_fold
 def retrieval(job: Job[MethodSettings]) -> list[Selection]:
     shots, written = shots_of(job.settings), job.by_id(roles.CAPTIONS)
-    call = Call(job, partial(require_pool, shots))
+    call = Call(job, partial(require_pool, shots, counted="different images" if job.settings.one_per_image else ""))
     expected = f"a list of at most {shots} pool rows from 0 to {len(call.pool) - 1}"
     records, sources, placebo_seed = [], set[str](), job.settings.random_counterfactuals
     for query, result, used in zip(job.dataset.queries, call.select(expected), call.captions, strict=True):
@@ -49,7 +49,7 @@ def retrieval(job: Job[MethodSettings]) -> list[Selection]:
             examples = placebos.with_random_counterfactuals(examples, query, len(call.pool), placebo_seed)
         record = Selection(
             id=query.id,
-            examples=list(map(call.record_of, examples)),
+            examples=[call.record_of(example, query) for example in examples],
             options=None if chosen.options is None else list(map(str, chosen.options)),
             selection_tokens=call.tokens.get(query.id),
         )

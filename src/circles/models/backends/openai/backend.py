@@ -6,6 +6,7 @@ import math
 import queue
 import re
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -60,6 +61,7 @@ class ServerBackend:
         self.chat, self.truncation, self.vision = self.probe.chat, TruncationCheck(self.probe), VisionCheck(self.probe)
         self.score: Callable[[Request], Reply] | None = None
         self.warned: set[str] = set()
+        self.slots = threading.Semaphore(entry.concurrency)  # shared by all threads that call `generate`
         # The limit on images is not stored, because the advice to the user is to raise it.
         self.max_images_accepted = 1
         self.too_many_images, self.why_too_many = math.inf, ""
@@ -84,7 +86,8 @@ class ServerBackend:
 
         def ask(position: int) -> None:
             try:
-                done.put((position, self._answer(requests[position])))
+                with self.slots:
+                    done.put((position, self._answer(requests[position])))
             except Exception as error:
                 done.put((position, error))
 
@@ -186,7 +189,8 @@ class ServerBackend:
         if images >= self.too_many_images:
             return Refusal(f"{self.why_too_many} {FEWER_IMAGES}")
         try:
-            reply = self._reply(request)
+            started = time.monotonic()
+            reply = replace(self._reply(request), seconds=time.monotonic() - started)
         except Refused as refusal:
             reason = f"the server said {refusal}."
             if images > 1 and TOO_MANY_IMAGES.search(reason):

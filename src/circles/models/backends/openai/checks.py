@@ -150,7 +150,9 @@ class TruncationCheck:
             longest_whole = capabilities.longest_whole
             if (expected <= longest_whole[0] and count <= longest_whole[1]) or not self.probe.counts_grow():
                 return False
-            parts, turns = (PADDING, *request.parts), tuple(position + 1 for position in request.turns)
+            start = int(request.has_system)
+            parts = (*request.parts[:start], PADDING, *request.parts[start:])
+            turns = tuple(position + 1 for position in request.turns)
             try:
                 longer = self.probe.chat.send(replace(request, parts=parts, turns=turns, max_tokens=16)).reply
             except Refused:

@@ -79,6 +79,6 @@ def as_sent(entry: ModelEntry, request: Request, photos: Mapping[Picture, Photo]
 
     messages = as_messages(request, image_part)
     for message in messages:
-        if message["role"] == "assistant":  # many servers accept only a string in this role
+        if message["role"] != "user":  # many servers accept only a string in the other roles
             message["content"] = "".join(part["text"] for part in message["content"])
     return messages
