@@ -33,6 +33,14 @@ def test_a_worked_example():
         {
             "answer_among_examples": 1,
             "answer_among_examples_by_chance": np.mean(["b" in labels for labels in draws]),
+            "precision": 1 / 4,
+            "precision_by_chance": 1 / 6,
+            "reciprocal_rank": 1 / 3,
+            "reciprocal_rank_by_chance": (1 + 1 / 2 + 1 / 3 + 1 / 4) / 6,
+            "variety": 3 / 4,
+            "variety_by_chance": np.mean(list(map(len, draws))) / 4,
+            "examples_are_exact": 0.5,
+            "examples_are_exact_of_neighbours": 0,
             "distinct_labels": 3,
             "distinct_labels_by_chance": np.mean(list(map(len, draws))),
             "copies_most_frequent": 1,
@@ -71,7 +79,7 @@ def test_noise_scores_its_chance_level():
 
     means = {name: np.mean(own) for name, own in diagnose(dataset, [noise() for _ in dataset.queries]).items()}
     levels = {name.removesuffix(BY_CHANCE): level for name, level in means.items() if name.endswith(BY_CHANCE)}
-    assert len(levels) == 8 and 0.5 < levels["examples_differ_in_attribute"] < 0.6
+    assert len(levels) == 11 and 0.5 < levels["examples_differ_in_attribute"] < 0.6
     assert {name: means[name] for name in levels} == pytest.approx(levels, abs=0.03, rel=0.03)
 
 

@@ -24,7 +24,7 @@ from circles.reporting.plotting import draw, write_figure
 from circles.reporting.sizes import COLUMN, PAGE, STYLE, width_of, wrapped
 from circles.workflow.planner import Planner
 
-FIGURES = ["figure3", "figure4", "figure5", "figure6", "figure7", "frontier", "mine"]
+FIGURES = ["figure3", "figure4", "figure5", "figure6", "figure7", "frontier", "mine", "selection"]
 LONG = "An-organisation's-model-with-a-very-long-name-7B-Instruct"
 
 

@@ -175,8 +175,6 @@ def test_submitting(follow):
 
 @pytest.mark.parametrize("words", commands("README.md") + commands("docs/paper.md"), ids=" ".join)
 def test_the_packaged_configs_can_be_planned(follow, words):
-    if words[-2:] == ["paper", "beyond"]:  # A misprint, which f6f3b10 refused too: the option takes one file.
-        words = [*words[:-1], "--configfile", "beyond"]
     plan = follow(planned(words), fakes=())
     assert all(name in plan for name in (["circles", "cascade"] if "beyond" in words else SIX))
 

@@ -20,13 +20,22 @@ rule table:
         "{params.circles} table {params.spec} --log {log:q}"
 
 
+use rule table as selection_table with:
+    output:
+        report("results/{table}.csv", category="Tables", labels={"table": "{table}"}),
+        multiext("results/{table}", ".tests.csv", ".md", ".tex"),
+    wildcard_constraints:
+        table=dag.pattern(lambda layout: layout.of_selections),
+    localrule: True  # `use rule` does not inherit this
+
+
 # This rule writes plain CSV files: the data behind a figure, the diagnostics, and the comparison with the paper.
 use rule table as listing with:
     output:
         "results/{table}.csv",
     wildcard_constraints:
-        table=dag.pattern(lambda layout: not layout.table and not layout.page),
-    localrule: True  # `use rule` does not inherit this
+        table=dag.pattern(lambda layout: not (layout.table or layout.page or layout.of_selections)),
+    localrule: True
 
 
 use rule table as verdict with:

@@ -32,6 +32,23 @@ rule retrieval_from_file:
         "{params.circles} listed {wildcards.name} --log {log:q}"
 
 
+rule learners:
+    """Answer from the chosen examples with two simple learners, which stand in for the VLM."""
+    input:
+        dag.stage("learners").inputs,
+    output:
+        "results/learners/{name}/learners.jsonl",
+    log:
+        "results/logs/learners/{name}.log",
+    localrule: True
+    conda:
+        dag.environment()
+    params:
+        circles=dag.command,
+    shell:
+        "{params.circles} learners {wildcards.name} --log {log:q}"
+
+
 rule baselines:
     """Answer with a classifier, which needs no VLM."""
     input:

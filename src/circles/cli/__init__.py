@@ -17,6 +17,7 @@ MODEL = (
     "a preset such as smolvlm-256m or gemma3-4b, a Hugging Face id, a server's such as ollama:gemma3, or a YAML "
     "mapping as under `models`"
 )
+TAKE_NO_IMAGES = ("run", "plan", "export", "doctor")  # after other commands, `lab` may be a folder of images
 TARGETS = """Targets: results/table1.csv (the default), any other file of an experiment, tables, figures, scarcity,
 budget, report, fetch."""
 OVERVIEW = """from a folder of photos to answers:
@@ -160,7 +161,7 @@ def _parser() -> argparse.ArgumentParser:
             action="append",
             default=[],
             metavar="FILE",
-            help="a YAML file of settings, or `paper-check`, `paper`, `beyond` or `recommended`; repeat it for several",
+            help="one or more YAML files of settings, or `paper-check`, `paper`, `beyond`, `lab` or `recommended`",
         )
         configurable.add_argument(
             "--config",
@@ -204,9 +205,28 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _is_packaged(name: str) -> bool:
+    from circles.config.load import packaged_config
+
+    return packaged_config(name).is_file()
+
+
+def _one_file_per_option(words: Sequence[str]) -> list[str]:
+    """Reads `--configfile paper lab` as two options. A word that names no config stays a target or an image."""
+    spelled: list[str] = []
+    for word in words:
+        follows_a_file = spelled[-2:-1] == ["--configfile"] or "".join(spelled[-1:]).startswith("--configfile=")
+        is_packaged = follows_a_file and words[0] in TAKE_NO_IMAGES and _is_packaged(word)
+        is_config = is_packaged or (
+            word.endswith((".yaml", ".yml", ".json")) and not word.startswith(("-", "results/"))
+        )
+        spelled += ["--configfile", word] if follows_a_file and is_config else [word]
+    return spelled
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
-    arguments, rest = parser.parse_known_args(argv)
+    arguments, rest = parser.parse_known_args(_one_file_per_option(sys.argv[1:] if argv is None else argv))
     arguments.rest = rest
     if unknown := [
         word

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from circles.config.load import chosen, explained, merged, parse, project_folder
+from circles.config.load import chosen, explained, merged, packaged_config, parse
 from circles.config.schema import Config
 from circles.datasets.entry import DatasetEntry
 from circles.errors import CirclesError
@@ -23,7 +23,7 @@ def config_files(arguments: Namespace) -> list[Path]:
     """The files of --configfile. A name such as `paper` means the packaged config, unless that file exists here."""
 
     def locate(file: Path) -> Path:
-        packaged = project_folder() / "workflow/configs" / f"{file}.yaml"
+        packaged = packaged_config(file)
         return packaged if packaged.is_file() and not file.is_file() else file
 
     return list(map(locate, arguments.configfile))

@@ -33,6 +33,10 @@ def project_folder() -> Path:
     return package / "project" if (package / "project/Snakefile").exists() else package.parents[1]
 
 
+def packaged_config(name: str | Path) -> Path:
+    return project_folder() / "workflow/configs" / f"{name}.yaml"
+
+
 def snakefile() -> str:
     """The path of circles' Snakefile, for the `module` of another Snakemake workflow."""
     return str(project_folder() / "Snakefile")

@@ -139,5 +139,9 @@ class Annotations:
         return tuple(attribute.name for attribute in best) if len({attribute.kinds for attribute in best}) == 1 else ()
 
 
-def values_of(item: Item, names: Iterable[str]) -> set[str]:
-    return {value for name, _, value in (trait.partition(": ") for trait in item.traits) if name in names}
+def attributes_of(item: Item) -> dict[str, set[str]]:
+    """The item's true values, by attribute."""
+    attributes: dict[str, set[str]] = {}
+    for name, _, value in (trait.partition(": ") for trait in item.traits):
+        attributes.setdefault(name, set()).add(value)
+    return attributes

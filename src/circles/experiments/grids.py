@@ -242,11 +242,14 @@ DESIGNS = {
     "diagnostics": Design(
         "What the methods select, and what the model does with it", _methods(), "diagnostics", options=("methods",)
     ),
+    "selection": Design(
+        "What the methods select, with stand-in learners", _methods(), "selection", options=("methods",)
+    ),
     "controls": Design("{last} beside its controls", _controls, "controls", options=("methods",), against_last=True),
     "wording": Design("Three wordings of the same prompts", _wordings, "gains", options=("methods",)),
     "shortcut": Design(
         "A shortcut in the pool, at several strengths", _shortcut, "grid", "shortcut", ("strengths", "methods")
     ),
 }
-REPLACEABLE = ("controls", "wording", "shortcut")  # a user's grid may take one of these names
+REPLACEABLE = ("controls", "wording", "shortcut", "selection")  # a user's grid may take one of these names
 ALIASES = {"scarcity": "figure4", "budget": "figure6"}

@@ -14,6 +14,7 @@ import numpy as np
 from circles.evaluation import statistics
 from circles.evaluation.metrics import clusters_of
 from circles.evaluation.statistics import Estimate
+from circles.experiments.names import ORACLE_MARK
 from circles.experiments.paired_tests import Outcome, PairedTests, corrected, tested, tested_sum
 from circles.experiments.results import Result, Results
 from circles.pipeline.stages.experiments import SMALL_MODELS, Claim, PlannedClaim
@@ -116,7 +117,8 @@ def _can_be_tested(better: Result, worse: Result) -> bool:
 def _where(group: Sequence[Compared]) -> str:
     shown = group[0].better.shown
     models, datasets = (dict.fromkeys(shown(pair.better.labels[key]) for pair in group) for key in ("model", "dataset"))
-    return f"{', '.join(models)} on {', '.join(datasets)}"
+    has_oracle = any(pair.better.is_oracle or pair.worse.is_oracle for pair in group)
+    return f"{', '.join(models)} on {', '.join(datasets)}" + ORACLE_MARK * has_oracle
 
 
 def _in_table(claim: Claim, group: Sequence[Compared], tests: PairedTests) -> Outcome | None:
@@ -159,8 +161,8 @@ def _extra_tokens(better: Result, worse: Result) -> tuple[Estimate, int] | None:
 
 
 def _more_of(diagnostic: str, better: Result, worse: Result) -> tuple[Estimate, int] | None:
-    ours, theirs = (row.runs[0].diagnostics.get(diagnostic, []) for row in (better, worse))
+    ours, theirs = (row.diagnostic(diagnostic)[0] for row in (better, worse))
     queries = better.data().queries
-    if not len(ours) == len(theirs) == len(queries):
+    if len(ours) != len(theirs) or np.isnan(ours + theirs).any():
         return None
     return statistics.mean(np.subtract(ours, theirs), clusters_of(queries)), len(queries)

@@ -2,9 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from circles.pipeline.stages.experiments import ListedRow
+
 _NO_VALUE = object()
+ORACLE = "oracle, upper bound"
+ORACLE_MARK = f" ({ORACLE})"
 DEFAULTS = {
     "none": "None",
     "random": "Random",
@@ -37,6 +42,19 @@ DEFAULTS = {
     "tokens": "Tokens",
     "gain": "Gain",
     "worst_group": "Worst group",
+    "precision": "Precision",
+    "coverage": "Coverage",
+    "reciprocal_rank": "1/rank",
+    "variety": "Variety",
+    "rices_overlap": "In RICES",
+    "vote": "Vote",
+    "ridge": "Ridge",
+    "vote_worst_group": "Vote, worst group",
+    "ridge_worst_group": "Ridge, worst group",
+    "has_other_value": "Other value",
+    "has_new_value": "New value",
+    "keeps_others": "Rest kept",
+    "exact_counterfactual": "Exact",
     "prompt_wording": "Wording",
     "shortcut_strength": "Strength of the shortcut",
     "ir": "#IR",
@@ -69,6 +87,7 @@ class Names:
     overrides: Mapping[str, str] = field(default_factory=dict)  # the config's `display_names`
     experiment: str = ""
     methods: Sequence[str] = ()  # the config's methods beyond the paper's, in the order that gives them their styles
+    rows: Sequence[ListedRow] = ()  # of the experiment. No `overrides` can remove the mark of an oracle among them
 
     def __call__(self, name: str, value: object = _NO_VALUE) -> str:
         """The display name of a method, model, data set, metric or setting, or of a setting's `value`."""
@@ -77,7 +96,35 @@ class Names:
             text = as_in_yaml(value)
             return known.get(f"{name}={text}") or self.overrides.get(text, text)
         base, plus, control = name.partition("+")
-        return known.get(name) or known.get(base, base) + plus + control
+        return (known.get(name) or known.get(base, base) + plus + control) + self.mark(name)
+
+    def mark(self, method: str) -> str:
+        """The mark of a method that is an oracle in all its rows."""
+        return ORACLE_MARK * (method in self._always_oracles)
+
+    @cached_property
+    def _always_oracles(self) -> set[str]:
+        return {row.method for row in self.rows} - {row.method for row in self.rows if not row.is_oracle}
+
+    @cached_property
+    def _oracles(self) -> list[ListedRow]:
+        return [row for row in self.rows if row.is_oracle]
+
+    def is_oracle(self, method: str, varied: Varied) -> bool:
+        """`varied` may have further keys, and may have its values as text, like a row of a CSV file."""
+        return any(
+            row.method == method and all(_is_same(varied.get(key), value) for key, value in row.varied.items())
+            for row in self._oracles
+        )
+
+    def marked(self, text: str, method: str, varied: Varied) -> str:
+        """A text that names this row, with the mark of an oracle if the row is one."""
+        return text + ORACLE_MARK * (ORACLE_MARK not in text and self.is_oracle(method, varied))
+
+    def cells(self, method: str, varied: Varied) -> list[str]:
+        """The names of a row in a table: its method, and the value of each setting that varies."""
+        texts = [self(method), *(self(key, value) for key, value in varied.items())]
+        return texts if self.mark(method) else [*texts[:-1], self.marked(texts[-1], method, varied)]
 
     def heading(self, key: str) -> str:
         """The heading of a column that names the rows."""
@@ -91,11 +138,15 @@ class Names:
         if not self.has_row_names:
             return self.spelled_out(method, varied)
         name = ROW_NAMES[self.experiment](self, method, varied)
-        return self.overrides.get(name, name)
+        return self.marked(self.overrides.get(name, name), method, varied)
 
     def spelled_out(self, method: str, varied: Varied) -> str:
         settings = ", ".join(f"{self(key).replace('_', ' ')} {self(key, value)}" for key, value in varied.items())
-        return f"{self(method)} ({settings})" if varied else self(method)
+        return self.marked(f"{self(method)} ({settings})" if varied else self(method), method, varied)
+
+
+def _is_same(given: object, value: object) -> bool:
+    return given == value or as_in_yaml(given) == as_in_yaml(value)
 
 
 def as_in_yaml(value: object) -> str:

@@ -1,5 +1,6 @@
 """Plans the cells of every experiment from a config."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -30,12 +31,14 @@ from circles.experiments.grids import (
 )
 from circles.experiments.names import Names, as_in_yaml
 from circles.experiments.view import require_grid_layout
+from circles.methods.kinds import Method
 from circles.models.entries import ModelEntry
 from circles.pipeline import roles
 from circles.pipeline.artifacts import AnyArtifact, Artifact, results_folder
 from circles.pipeline.catalogue import Catalogue
 from circles.pipeline.cells import Cell, parameters_of
 from circles.pipeline.roles import Role
+from circles.pipeline.selection_cells import SelectionCell, is_scorable
 from circles.pipeline.stages import experiments as lists
 from circles.pipeline.stages import thumbnails
 from circles.pipeline.stages.experiments import USUAL_REFERENCE, CellList, Contents, ListedRow, RowLabels
@@ -63,7 +66,8 @@ class Row:
         return RowLabels(dataset=cell.dataset.name, model=cell.model_name, method=cell.method.name, varied=self.varied)
 
     def listed(self) -> ListedRow:
-        return ListedRow(**asdict(self.labels), metrics=[cell.metrics.place for cell in self.cells], seeds=self.seeds)
+        metrics = [cell.metrics.place for cell in self.cells]
+        return ListedRow(**asdict(self.labels), metrics=metrics, seeds=self.seeds, is_oracle=self.cells[0].is_oracle)
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class Experiment:
     absent_reference: str  # what the config's `against` names, if no row matches it
     ids: list[str]  # the queries that the user chose for a figure of examples
     left_out: list[str]  # the methods that need a VLM, where `models` is empty
+    not_selectors: list[str]  # in a table of selections: the methods that choose no examples of their own
 
     @property
     def title(self) -> str:
@@ -114,6 +119,7 @@ class Experiment:
             against=self.against,
             absent_reference=self.absent_reference,
             left_out=self.left_out,
+            not_selectors=self.not_selectors,
             methods=_further_methods(self.config) if design.view.plot or self.name in COMPARING else [],
             display_names=self.config.display_names,
             figure_width=self.config.figure_width if design.view.plot else None,
@@ -247,23 +253,28 @@ def _plan(name: str, design: Design, entry: ExperimentEntry, config: Config, cat
     variants = design.grid(config, entry)
     if showcase and max(len(datasets), len(models)) > 1:
         raise CirclesError(f"experiments.{name} shows one model on one data set. List one of each.")
+    of_selections = design.view.of_selections
     rows: dict[str, Row] = {}
-    for row in _rows(config, catalogue, variants, datasets, models):
+    for row in _rows(config, catalogue, variants, datasets, models, of_selections):
         if rows.setdefault(repr(row.labels), row).cells != row.cells:
             raise CirclesError(
                 f"experiments.{name}: two different rows would both be labelled {row.labels.stored()}. Give them "
                 "names of their own."
             )
-    why_empty = "" if rows else REASONS[design.needs] if not datasets else "it needs a VLM under `models`"
+    entries = [_entries(MethodEntry, [variant.method], config.methods)[0] for variant in variants]
+    listed = {method.name: catalogue.method(method).method for method in entries}
+    not_selectors = [name for name, method in listed.items() if of_selections and not is_scorable(method)]
+    lack = "a method that chooses examples" if len(not_selectors) == len(listed) else "a VLM under `models`"
+    why_empty = "" if rows else REASONS[design.needs] if not datasets else f"it needs {lack}"
     seeds = 1 if showcase else (entry if "seeds" in entry.model_fields_set else config).seeds or 1
     repeated = [row.over_seeds(seeds) if seeds > 1 else row for row in rows.values()]
     reference = ({}, "") if showcase or not rows else _reference(name, entry, config, repeated)
     if design.against_last and rows:
         reference = {"method": repeated[-1].labels.method}, ""
-    listed = dict.fromkeys(_entries(MethodEntry, [variant.method], config.methods)[0].name for variant in variants)
-    left_out = [method for method in listed if rows and all(row.labels.method != method for row in repeated)]
+    accounted_for = {*not_selectors, *(row.labels.method for row in repeated)}
+    left_out = [method for method in listed if rows and method not in accounted_for]
     ids = list(dict.fromkeys(entry.ids or ()))
-    return Experiment(name, design, repeated, why_empty, config, seeds, *reference, ids, left_out)
+    return Experiment(name, design, repeated, why_empty, config, seeds, *reference, ids, left_out, not_selectors)
 
 
 def _reference(name: str, entry: ExperimentEntry, config: Config, rows: list[Row]) -> tuple[dict[str, Any], str]:
@@ -292,24 +303,38 @@ def _rows(
     variants: list[Variant],
     datasets: list[DatasetEntry],
     models: list[ModelEntry],
+    of_selections: bool,
 ) -> Iterator[Row]:
     entries = [_entries(MethodEntry, [variant.method], config.methods)[0] for variant in variants]
     methods = [catalogue.method(entry).method for entry in entries]
     known = [*Settings.model_fields, *(key for method in methods for key in parameters_of(method))]
     for key in dict.fromkeys(key for variant in variants for key in variant.changes if key not in known):
         raise CirclesError(f"vary: {unknown('setting', key, [*known, *Axes._fields])}")
-    for model in (*models, None):
-        for variant, entry, method in zip(variants, entries, methods, strict=True):
-            if not method.runs_with(bool(model), bool(models)):
-                continue
-            # A method ignores the parameters of other methods, so it has the same cell at each of their values.
-            accepted = [*Settings.model_fields, *method.keywords]
-            changes = {key: value for key, value in variant.changes.items() if key in accepted}
-            repeats = [{"repeat": number} for number in range(variant.repeats)] if variant.repeats > 1 else [{}]
-            for dataset in datasets:
-                cells = [Cell.of(config, catalogue, dataset, model, entry, changes | repeat) for repeat in repeats]
-                values = variant.changes | dict(cells[0].settings)
-                yield Row(cells, variant.labels or {key: _plain(values[key]) for key in variant.changes})
+    listed = list(zip(variants, entries, methods, strict=True))
+
+    def row(
+        variant: Variant, entry: MethodEntry, method: Method, dataset: DatasetEntry, model: ModelEntry | None
+    ) -> Row:
+        # A method ignores the parameters of other methods, so it has the same cell at each of their values.
+        accepted = [*Settings.model_fields, *method.keywords]
+        changes = {key: value for key, value in variant.changes.items() if key in accepted}
+        repeats = [{"repeat": number} for number in range(variant.repeats)] if variant.repeats > 1 else [{}]
+        kind = SelectionCell if of_selections else Cell
+        cells = [kind.of(config, catalogue, dataset, model, entry, changes | repeat) for repeat in repeats]
+        values = variant.changes | dict(cells[0].settings)
+        return Row(cells, variant.labels or {key: _plain(values[key]) for key in variant.changes})
+
+    if not of_selections:
+        for model, (variant, entry, method), dataset in itertools.product((*models, None), listed, datasets):
+            if method.runs_with(bool(model), bool(models)):
+                yield row(variant, entry, method, dataset, model)
+        return
+    for dataset, (variant, entry, method) in itertools.product(datasets, listed):
+        if is_scorable(method):
+            # A selector that asks no model has one row, however many models there are.
+            *with_model, alone = (row(variant, entry, method, dataset, model) for model in (*models, None))
+            asking = [candidate for candidate in with_model if candidate.cells[0].selects_with_vlm]
+            yield from asking or [alone] * (not alone.cells[0].selects_with_vlm)
 
 
 def _entries(
@@ -347,4 +372,5 @@ def named(target: str, experiments: dict[str, Experiment], report: list[str]) ->
 
 
 def _is_figure(experiment: Experiment) -> bool:
-    return bool(experiment.design.view.plot) and not experiment.design.view.table
+    view = experiment.design.view
+    return bool(view.plot) and not (view.table or view.of_selections)

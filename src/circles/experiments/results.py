@@ -55,6 +55,7 @@ class Result:
     replies: Mapping[str, Tally] = field(default_factory=dict)  # by the artifact that asked for them
     cost: float | None = None  # of the replies, if the model has a price
     shortcut: str = ""  # the data set's column that may stand in for the label
+    is_oracle: bool = False  # the queries' true labels have a part in its answers, so its score is an upper bound
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -111,6 +112,16 @@ class Result:
         averaged: np.ndarray = np.reshape(values, (self.seeds, -1, len(values[0]))).mean(axis=1)
         return averaged
 
+    def diagnostic(self, name: str) -> np.ndarray:
+        """A row per run and a column per query, labelled or not. It is NaN where the diagnostic does not apply."""
+        return np.array([run.diagnostics.get(name) or [None] * len(run.tokens) for run in self.runs], float)
+
+    @property
+    def fallbacks(self) -> tuple[int, int]:
+        """In the first run: how many queries had an unusable attribute or caption, and how many needed one."""
+        flags = [flag for flag in self.runs[0].diagnostics.get("fallbacks", ()) if flag is not None]
+        return int(sum(flags)), len(flags)
+
     def _shares_of_f1(self, run: Metrics) -> list[float]:
         same = self.same_label
         return list(
@@ -165,7 +176,7 @@ class Results:
 
     def __init__(self, artifact: Artifact[CellList, None]) -> None:
         self.artifact, self.spec = artifact, artifact.settings
-        self.shown = Names(self.spec.display_names, self.spec.name, self.spec.methods)
+        self.shown = Names(self.spec.display_names, self.spec.name, self.spec.methods, self.spec.rows)
         self._dataset = cache(read_dataset)
 
     @cached_property
@@ -216,6 +227,7 @@ class Results:
             replies,
             sum(filter(None, costs)) if self.spec.prices and runs and None not in costs else None,
             facts.shortcut,
+            row.is_oracle,
         )
 
 

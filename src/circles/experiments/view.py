@@ -51,6 +51,7 @@ class View:
     details: Callable[[Results], list[Detail]] | None = None  # for the report, in place of the paired tests
     summary: Callable[[Results], list[str]] = lambda _: []  # sentences that say what the table shows
     showcase: bool = False  # the view shows single queries, of one model on one data set
+    of_selections: bool = False  # stand-in learners answer in place of the VLM, and the table scores the examples
     for_grids: bool = False  # the view suits any grid, so a config's `layout` may name it
 
     @property
@@ -58,6 +59,7 @@ class View:
         if self.page:
             return [".md"]
         data = [".csv", ".long.csv", ".tests.csv", ".md", ".tex", *ANALYSES] if self.table else [".csv"]
+        data += [".tests.csv", ".md", ".tex"] if self.of_selections else []
         return [*data, *([".pdf", ".png", ".svg"] if self.plot else [])]
 
     def files(self, name: str) -> list[Path]:

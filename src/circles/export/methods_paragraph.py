@@ -7,7 +7,7 @@ from typing import Any
 
 from circles.config.settings import Settings
 from circles.experiments import results
-from circles.experiments.names import Names
+from circles.experiments.names import ORACLE_MARK, Names
 from circles.experiments.plan import Experiment, Row
 from circles.pipeline import roles
 from circles.pipeline.artifacts import AnyArtifact
@@ -168,7 +168,7 @@ def _method(row: Row, experiment: Experiment, shown: Names) -> str:
     facts += ["examples that were listed in a file"] if cell.method.selections else []
     facts += [shown(cell.method.base)] if cell.method.method and cell.method.base != cell.method.name else []
     facts += [_assignments(changed)] if changed else []
-    return shown(cell.method.name) + (f" ({' with '.join(facts)})" if facts else "")
+    return shown(cell.method.name) + (f" ({' with '.join(facts)})" if facts else "") + ORACLE_MARK * cell.is_oracle
 
 
 def _values(settings: Settings) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from circles.methods.kinds import TOOLS, Method, Needs, Predictor, Selector, Set
 
 M = TypeVar("M", bound=Method)
 IMAGES: tuple[Need, ...] = ("images",)
-RESERVED = ("method", "code", "declared", "room")  # a spec has these beside the keywords
+RESERVED = ("method", "code", "declared", "room", "marked_as")  # specs or tables have these beside the keywords
 PACKAGES = ("selectors", "classifiers")
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from circles.models.cache import Model
 
 Parts = tuple[str | Picture, ...]
+T = TypeVar("T")
 # The empty query of contextual calibration. The image is a raw PGM file, whose bytes no library's version can change.
 _GREY = b"P5 224 224 255\n" + bytes([128]) * 224 * 224
 BLANK, NO_QUESTION = Picture(content_digest(_GREY), _GREY), "N/A"
@@ -54,8 +55,7 @@ class Prompter:
         self.dataset, self.pool, self.settings = dataset, pool, settings
 
     def identity(self, query: Item) -> list[object]:
-        """What a query's random draws depend on."""
-        return [self.settings.seed, self.settings.repeat, query.digest, query.question]
+        return draws_of(query, self.settings.seed, self.settings.repeat)
 
     def label(self, example: UsedExample) -> str:
         return str(self.pool[example.id].answer if example.shown is None else example.shown)
@@ -86,10 +86,7 @@ class Prompter:
         """A blank prompt has the same examples, but a grey image and no question of the query's own."""
         settings, examples = self.settings, record.examples
         if settings.shuffle_labels:
-            others = _shuffled(examples, "shuffle", self.identity(query))
-            examples = [
-                replace(example, shown=self.label(other)) for example, other in zip(examples, others, strict=True)
-            ]
+            examples = with_shuffled_labels(examples, list(map(self.label, examples)), self.identity(query))
         examples = self._ordered(examples, query)
         picture = BLANK if is_blank else self.dataset.picture(query)
         if is_blank and self._questions != {query.question}:
@@ -165,7 +162,17 @@ class Prompter:
         return trace(settings.templates, "turns" if settings.turns else "answer", **values, groups=groups)
 
 
-def _shuffled(examples: list[UsedExample], purpose: str, seed: object) -> list[UsedExample]:
+def draws_of(query: Item, seed: int | None, repeat: int | None) -> list[object]:
+    """What a query's random draws depend on."""
+    return [seed, repeat, query.digest, query.question]
+
+
+def with_shuffled_labels(examples: list[UsedExample], labels: list[str], seed: object) -> list[UsedExample]:
+    shuffled = _shuffled(labels, "shuffle", seed)
+    return [replace(example, shown=label) for example, label in zip(examples, shuffled, strict=True)]
+
+
+def _shuffled(examples: list[T], purpose: str, seed: object) -> list[T]:
     return [
         examples[position]
         for position in sorted(range(len(examples)), key=lambda position: digest(purpose, seed, position))

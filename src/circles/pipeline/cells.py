@@ -297,9 +297,7 @@ class Cell:
             pool = PoolView() if method.zero_shot else pool
         inputs: dict[Role[Any], AnyArtifact] = {}
         if needs & {"images", "questions", "open questions"}:
-            inputs[roles.EMBEDDINGS] = self.embeddings("items")
-            for number, encoder in enumerate(cell_settings.image_encoders):
-                inputs[roles.further_embeddings(number)] = self.embeddings("items", encoder=encoder)
+            inputs |= self.image_embeddings()
         if needs & {"questions", "open questions"}:
             inputs[roles.QUESTION_EMBEDDINGS] = self.embeddings(
                 "questions" if "questions" in needs else "open questions"
@@ -343,6 +341,12 @@ class Cell:
             inputs,
             unhashed=RuntimeConfig(function=str(self.method.function)) if found.code else None,
         )
+
+    def image_embeddings(self) -> dict[Role[Any], AnyArtifact]:
+        inputs: dict[Role[Any], AnyArtifact] = {roles.EMBEDDINGS: self.embeddings("items")}
+        for number, encoder in enumerate(self.settings.image_encoders):
+            inputs[roles.further_embeddings(number)] = self.embeddings("items", encoder=encoder)
+        return inputs
 
     def embeddings(
         self,

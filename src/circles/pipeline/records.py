@@ -142,6 +142,13 @@ class Prediction(Selection, kw_only=True):
         return dict.fromkeys(always) | super().stored() | {"scores": best_scores(self.scores)}
 
 
+class StandInPrediction(Prediction, kw_only=True):
+    """The answers of the stand-in learners. `prediction` is that of the ridge regression."""
+
+    vote: str
+    shared_with_rices: int  # how many of the examples RICES selects too
+
+
 class Interval(Stored):
     value: float
     low: float
@@ -153,7 +160,7 @@ class Metrics(Stored):
     ids: list[str]  # of the queries that have a label
     per_query: dict[str, list[float]]
     tokens: list[Tokens]
-    diagnostics: dict[str, list[float]]
+    diagnostics: dict[str, list[float | None]]  # for all queries, with None where one does not apply
     notes: list[str] = []  # what the method has to say about itself
     confidences: list[float | None] = []  # beside `ids`, if the method gives any
     answers: list[str] = []  # what each reply is counted as; to all queries, as are `tokens`

@@ -25,6 +25,7 @@ CAPTION_EMBEDDINGS = Role[Arrays]("caption_embeddings")
 ATTRIBUTES = Role[list[Attributes]]("attributes")
 CAPTIONS = Role[list[Captions]]("captions")
 RETRIEVAL = Role[list[Selection]]("retrieval")
+RICES = Role[list[Selection]]("rices")  # what RICES selects with the same settings
 PREDICTIONS = Role[list[Prediction]]("predictions")
 PROBE = Role[list[Prediction]]("probe")  # of the classifier that a method runs after
 SHORTLIST = Role[list[Prediction]]("shortlist")  # of the classifier whose best labels are scored

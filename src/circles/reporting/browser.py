@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from circles.experiments.references import Pair, pairs
 from circles.experiments.results import Result, Results
+from circles.experiments.view import layout_named
 from circles.pipeline import roles
 from circles.pipeline.artifacts import NO_MODEL, AnyArtifact
 from circles.pipeline.stages.thumbnails import Thumbnails, cell_role
@@ -80,6 +81,8 @@ class Browser:
             by_dataset[result.dataset].append(result)
         for dataset, dataset_results in by_dataset.items():
             rows = [self._row(result, dataset_results, tests.get(result)) for result in dataset_results]
+            if layout_named(results.spec.layout).of_selections:
+                rows = [row | {"name": f"{row['name']}, answered by the ridge stand-in"} for row in rows]
             # Several experiments may show the same cells.
             number = next((index for index, view in enumerate(self._views) if view["rows"] == rows), len(self._views))
             if number == len(self._views):

@@ -1,5 +1,6 @@
 """An experiment's scores and paired tests as data frames in long form, and their CSV format."""
 
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from circles.evaluation import statistics
+from circles.experiments.names import ORACLE
 from circles.experiments.paired_tests import Outcome, PairedTests
 from circles.experiments.references import Pair
 from circles.experiments.results import WORST_GROUP, Result, Results, mean_per_cent
@@ -21,6 +23,7 @@ TEST_COLUMNS = [
     *("wins", "losses", "detectable", "note"),
 ]
 AVERAGE_SCORE = "average_em"  # the metric in the test of a mean over data sets
+MARKED_AS, STAND_IN = "marked_as", "stand-in"  # the column that marks oracles and stand-ins, and the latter's mark
 TOO_FEW = "too few queries to show any difference"
 
 # Two decimals would round these to zero.
@@ -34,8 +37,11 @@ def varied_columns(results: list[Result]) -> list[str]:
 
 
 def long(results: list[Result], layout: View) -> pd.DataFrame:
-    """One row for each result and metric. A result without a score gets one row, whose note says why."""
-    rows = []
+    """One row for each result and metric, with the `Result` in the index.
+
+    A result without a score gets one row, whose note says why.
+    """
+    rows, index = [], []
     for result in results:
         common = result.labels | {
             "predictions": result.predictions,
@@ -47,11 +53,11 @@ def long(results: list[Result], layout: View) -> pd.DataFrame:
         if not measured:
             metric = layout.table.metrics(result.task)[0] if layout.table else result.main_metric
             rows.append(common | {"metric": metric, "n": 0, "note": result.obstacle or "its queries have no labels"})
+        index += [result] * (len(measured) or 1)
     cost_columns = ["tokens", "cost"] if any(result.cost is not None for result in results) else ["tokens"]
     seed_columns = SEED_COLUMNS if any(result.seeds_asked > 1 for result in results) else []
-    frame = pd.DataFrame(
-        rows, columns=[*LONG_COLUMNS, *varied_columns(results), *cost_columns, "note", *seed_columns], dtype=object
-    )
+    columns = [*LONG_COLUMNS, *varied_columns(results), *cost_columns, "note", *seed_columns]
+    frame = pd.DataFrame(rows, pd.Index(index, object), columns, object)
     return frame.astype(dict.fromkeys(["value", "low", "high", *cost_columns, *seed_columns[:1]], float))
 
 
@@ -59,14 +65,15 @@ def _measured(result: Result, layout: View) -> list[dict[str, Any]]:
     """The layout's measures, as means over the seeds."""
     seeds = result.each_seed()
     per_seed, rows = list(map(layout.measures, seeds)), []
+    pooled = cache(partial(layout.measures, result))
     for metric in dict.fromkeys(metric for measures in per_seed for metric in measures):
         of_metric = [measures[metric] for measures in per_seed if metric in measures]
         values = [measure.estimate.value for measure in of_metric]
         estimate = statistics.Estimate(*np.mean([measure.estimate for measure in of_metric], axis=0))
         if len(seeds) > 1 and metric in result.runs[0].totals:
             estimate = mean_per_cent(result.per_seed(metric), result.clusters).estimate
-        elif len(seeds) > 1 and metric == WORST_GROUP:
-            estimate = layout.measures(result)[metric].estimate
+        elif len(seeds) > 1 and (metric == WORST_GROUP or layout.of_selections):
+            estimate = pooled()[metric].estimate
         over_seeds = (
             np.std(values, ddof=1) if len(values) > 1 else 0.0,
             len(values),
@@ -96,16 +103,18 @@ def tests(results: Results) -> pd.DataFrame:
     rows = [(pair, _test_of_score(pair, paired, results.spec.absent_reference)) for pair in paired.pairs]
     for result, outcome in paired.worst_groups.items():
         pair = Pair(result, paired.references[result])
-        rows.append((pair, _test(pair, outcome) | {"metric": WORST_GROUP}))
+        rows.append((pair, test_row(pair, outcome) | {"metric": WORST_GROUP}))
     shape = layout_named(results.spec.layout).table
     for (first, *_), outcome in paired.averages.items() if shape and shape.averages else ():
         pair = Pair(first, paired.references[first])
-        rows.append((pair, _test(pair, outcome) | {"dataset": "", "metric": AVERAGE_SCORE}))
+        rows.append((pair, test_row(pair, outcome) | {"dataset": "", "metric": AVERAGE_SCORE}))
+    return frame_of_tests(rows, results, TEST_COLUMNS).astype({"detectable": float})
+
+
+def frame_of_tests(rows: list[tuple[Pair, dict[str, Any]]], results: Results, columns: list[str]) -> pd.DataFrame:
     index = pd.Index([pair for pair, _ in rows], object, tupleize_cols=False)
-    frame = pd.DataFrame(
-        [row for _, row in rows], index, [*NAMES, *varied_columns(results.rows), *TEST_COLUMNS], object
-    )
-    return frame.astype(dict.fromkeys(["difference", "low", "high", "p", "p_corrected", "detectable"], float))
+    frame = pd.DataFrame([row for _, row in rows], index, [*NAMES, *varied_columns(results.rows), *columns], object)
+    return frame.astype(dict.fromkeys(["difference", "low", "high", "p", "p_corrected"], float))
 
 
 def averages_as_columns(tests: pd.DataFrame) -> pd.DataFrame:
@@ -125,7 +134,7 @@ def against(result: Result, reference: Result) -> str:
     return reference.named(with_model=reference.model != result.model)
 
 
-def _test(pair: Pair, outcome: Outcome) -> dict[str, Any]:
+def test_row(pair: Pair, outcome: Outcome) -> dict[str, Any]:
     assert pair.reference
     value, low, high = outcome.difference
     numbers = {"difference": value, "low": low, "high": high, "n": outcome.n}
@@ -138,13 +147,29 @@ def _test_of_score(pair: Pair, paired: PairedTests, absent_reference: str) -> di
     if not reference:
         return result.labels | {"metric": result.main_metric, "n": 0, "note": f"no test: {why_not}"}
     outcome, signs = paired.scores[result], result.outcomes(reference)
-    row = _test(pair, outcome) | {"metric": result.main_metric}
+    row = test_row(pair, outcome) | {"metric": result.main_metric}
     row |= {"wins": int((signs > 0).sum()), "losses": int((signs < 0).sum())}
     notes = [f"{absent_reference} is not among the rows"] if absent_reference else []
     if not outcome.sign:
         row["detectable"] = 100 * statistics.detectable(*result.paired_with(reference), tests=len(paired.scores))
         notes += [TOO_FEW] if np.isnan(row["detectable"]) else []
     return row | ({"note": "; ".join(notes)} if notes else {})
+
+
+def with_oracles_marked(frame: pd.DataFrame, results: Results) -> pd.DataFrame:
+    """Marks each row of an oracle in the column `MARKED_AS`. An experiment without one needs no such column.
+
+    The verdict, which joins several experiments, marks its own rows.
+    """
+    if "method" not in frame or results.spec.parts or not any(row.is_oracle for row in results.spec.rows):
+        return frame
+    # The analyses rename a setting that has the name of one of their own columns.
+    names = {key: f"{key}_setting" if f"{key}_setting" in frame else key for key in varied_columns(results.rows)}
+    marks = []
+    for row in frame.astype(object).where(frame.notna(), None).to_dict("records"):
+        is_oracle = results.shown.is_oracle(row["method"], {key: row.get(name) for key, name in names.items()})
+        marks.append("; ".join(filter(None, [ORACLE * is_oracle, row.get(MARKED_AS)])))
+    return frame.assign(**{MARKED_AS: marks})
 
 
 def _guarded(value: Any) -> Any:
@@ -154,6 +179,7 @@ def _guarded(value: Any) -> Any:
 
 
 def to_csv(frame: pd.DataFrame) -> str:
+    frame = frame.reset_index(drop=True)
     cells = frame.copy()
     for column in frame:
         if column in FORMATS:

@@ -16,8 +16,9 @@ from matplotlib.container import ErrorbarContainer
 from matplotlib.figure import Figure, SubFigure
 
 from circles.experiments.grids import PAIR
-from circles.experiments.names import Names
-from circles.experiments.results import WORST_GROUP, Results
+from circles.experiments.names import ORACLE_MARK, Names
+from circles.experiments.results import Results
+from circles.experiments.selection_scores import METRICS, OF_STAND_INS
 from circles.experiments.view import Size, layout_named
 from circles.pipeline.artifacts import results_folder
 from circles.reporting import result_files
@@ -34,7 +35,7 @@ ADVICE = {  # by a phrase in Matplotlib's warning
     "missing from font": "The font of %s lacks some characters. Set a `font.family` that has them in a `style` file.",
     "collapsed to zero": "%s does not fit its size. Raise `figure_width` or `figure.figsize`, or lower `font.size`.",
 }
-METRIC_NAMES = {"acc": "Accuracy", "em": "Exact match", "f1": "F1", WORST_GROUP: "Worst group"}
+METRIC_NAMES = {"acc": "Accuracy", "em": "Exact match", "exact_counterfactual": "Exact counterfactuals"}
 GAIN = "gain"  # the metric of the rows that `with_gains` adds
 CROWDED = 12  # an axis is logarithmic if its span is more than this many times the smallest gap between its ticks
 BARS = "Bars: 95% intervals"
@@ -95,7 +96,9 @@ def metric_label(rows: pd.DataFrame, shown: Names) -> str:
         (reference, *others) = {against.partition(" removed=")[0] for against in rows["against"]}
         is_one_method = not others and " " not in reference and reference not in set(rows["method"])
         return f"Paired gain over\n{shown(reference) if is_one_method else 'the reference'} (points)"
-    return f"{shown.overrides.get(metric, METRIC_NAMES[metric])} (%)"
+    name = shown.overrides.get(metric) or METRIC_NAMES.get(metric) or shown(metric)
+    is_stand_in = metric in METRICS and METRICS[metric].group == OF_STAND_INS
+    return f"{'Stand-in: ' * is_stand_in}{name} (%)"
 
 
 def errors(rows: pd.DataFrame) -> np.ndarray:
@@ -133,10 +136,12 @@ def _styles_of_lines(scores: pd.DataFrame, by_method: bool, shown: Names) -> dic
     }
 
 
-def panels(scores: pd.DataFrame, shown: Names, size: Size) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+def panels(
+    scores: pd.DataFrame, shown: Names, size: Size, by_model: bool = True
+) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
     """A figure with a panel for each data set, metric and model. The models' panels share their axes."""
     groups = [
-        [panel for _, panel in group.groupby("model", sort=False)]
+        [panel for _, panel in group.groupby("model", sort=False)] if by_model else [group]
         for _, of_dataset in scores.groupby("dataset", sort=False)
         for _, group in of_dataset.groupby("metric", sort=False)
     ]
@@ -161,8 +166,9 @@ def panels(scores: pd.DataFrame, shown: Names, size: Size) -> tuple[Figure, list
         if first and column:
             axes.tick_params(labelleft=False)
         else:
-            axes.set_ylabel(metric_label(panel, shown))
-        axes.set_title(wrapped(f"{shown(model)} on {shown(dataset)}", panel_width(axes)))
+            label = metric_label(panel, shown)
+            axes.set_ylabel(label if by_model else wrapped(label, 0.7 * panel_width(axes)))
+        axes.set_title(wrapped(f"{shown(model)} on " * by_model + shown(dataset), panel_width(axes)))
         drawn.append((axes, panel))
     return figure, drawn
 
@@ -178,19 +184,38 @@ def width_in_inches(part: Figure | SubFigure) -> float:
     return float(part.bbox.width / part.dpi)
 
 
-def lines(scores: pd.DataFrame, along: str, label: str, by: list[str], shown: Names, size: Size) -> Figure:
+def lines(
+    scores: pd.DataFrame, along: str, label: str, by: list[str], shown: Names, size: Size, by_model: bool = True
+) -> Figure:
     """Plots the scores against the column `along`, with a line for each combination of the columns `by`."""
 
     def name(row: Any) -> str:
-        return ", ".join(shown(row[key]) if key == "method" else f"{shown(key)} = {shown(key, row[key])}" for key in by)
+        return ", ".join(
+            shown(row[key]) if key in ("method", "model") else f"{shown(key)} = {shown(key, row[key])}" for key in by
+        )
 
     ticks = [shown(value) if along == "method" else shown(along, value) for value in scores[along]]
-    scores = placed(scores, along, ticks).assign(line=scores.apply(name, axis=1))
-    figure, drawn = panels(scores, shown, size)
+    scores = _with_oracles_marked(placed(scores, along, ticks).assign(line=scores.apply(name, axis=1)), shown)
+    figure, drawn = panels(scores, shown, size, by_model)
     for axes, panel in drawn:
         draw_lines(axes, panel, scores, _styles_of_lines(scores, "method" in by, shown))
     finish(figure, label, size)
     return figure
+
+
+def _with_oracles_marked(scores: pd.DataFrame, shown: Names) -> pd.DataFrame:
+    """Marks an oracle's points where a setting, and not the method, makes it one.
+
+    The mark goes to the line. If the line has other points too, it goes to the point's tick, unless that is a number.
+    """
+    is_oracle = scores.apply(lambda row: shown.is_oracle(row["method"], row), axis=1)
+    is_unmarked = is_oracle & ~(scores["line"] + scores["tick"]).str.contains(ORACLE_MARK, regex=False)
+    by_line = is_unmarked.groupby(scores["line"]).transform("any" if scores["joined"].all() else "all")
+    by_tick = (is_unmarked & ~by_line).groupby(scores["place"]).transform("any")
+    return scores.assign(
+        line=scores["line"].mask(by_line, scores["line"] + ORACLE_MARK),
+        tick=scores["tick"].mask(by_tick, scores["tick"] + ORACLE_MARK),
+    )
 
 
 def placed(scores: pd.DataFrame, along: str, ticks: list[str]) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from circles.evaluation.statistics import ALPHA
 from circles.experiments.grids import COMPARING
 from circles.experiments.references import Pair
 from circles.experiments.results import WORST_GROUP, Result, Results, origin_table
+from circles.experiments.selection_scores import METRICS
 from circles.experiments.view import layout_named
 from circles.pipeline.artifacts import NO_MODEL, AnyArtifact, Artifact, results_folder
 from circles.pipeline.prompt_runner import AskingSettings
@@ -24,6 +25,7 @@ from circles.pipeline.stages.experiments import Contents
 from circles.reporting import long_tables, result_files, summaries, verdict_page, wide_table
 from circles.reporting.browser import Browser
 from circles.reporting.privacy import Privacy, private_columns, public_notes, render
+from circles.reporting.selection_table import SelectionTable
 from circles.reporting.table_notes import detection_limit
 from circles.storage.hashing import digest
 
@@ -60,9 +62,9 @@ def report(spec: Artifact[Contents, None]) -> None:
     compared = next((results for name in COMPARING for results in included if results.spec.name == name), None)
     cells = {result.predictions: result for results in reversed(included) for result in results.rows if result.runs}
     fallbacks = [
-        (result.shown(result.dataset), result.describe(), int(sum(flags)), len(flags))
+        (result.shown(result.dataset), result.describe(), *result.fallbacks)
         for result in cells.values()
-        if (flags := result.runs[0].diagnostics.get("fallbacks"))
+        if result.fallbacks[1]
     ]
     privacy = Privacy.of([spec])
     html = render(
@@ -74,7 +76,7 @@ def report(spec: Artifact[Contents, None]) -> None:
         sections=list(map(_section, included)),
         browser=browser.data(),
         links=browser.links,
-        fallbacks=sorted(fallbacks, key=lambda row: (-row[2], row[:2])),
+        fallbacks=sorted(set(fallbacks), key=lambda row: (-row[2], row)),
         **_provenance(spec, privacy),
     )
     result_files.write_text(results_folder() / "report.html", html)
@@ -90,8 +92,11 @@ def _section(results: Results) -> Section:
     layout, section = layout_named(results.spec.layout), Section(results.spec.name, results.title)
     if layout.plot:
         section.figure = Picture.of((results_folder() / f"{section.name}.png").read_bytes())
-    tests = long_tables.tests(results)
-    if layout.table:
+    selections = SelectionTable(results) if layout.of_selections else None
+    tests = selections.tests if selections else long_tables.tests(results)
+    if selections:
+        section.table = selections.build()
+    elif layout.table:
         section.table = wide_table.build(results, layout.table, long_tables.long(results.rows, layout), tests)
     details = layout.details(results) if layout.details else _paired_tests(tests)
     for label, frame in [*(section.table.by_shortcut if section.table else ()), *details]:
@@ -104,6 +109,8 @@ def _paired_tests(tests: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
         result, reference, _ = pair
         where = "Average" if test.metric == long_tables.AVERAGE_SCORE else result.shown(result.dataset)
         names = {"Data set": where + ", worst group" * (test.metric == WORST_GROUP), "Method": result.describe()}
+        if metric := METRICS.get(test.metric):
+            names["Metric"] = f"{metric.group}: {result.shown(test.metric)}"
         is_of_score = test.metric == result.main_metric
         if not reference:
             return names | {"Note": test.note}
@@ -111,14 +118,15 @@ def _paired_tests(tests: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
             "Against": reference.describe(with_model=reference.model != result.model),
             "Difference (95% interval)": f"{test.difference:+.1f} ({test.low:+.1f} to {test.high:+.1f})",
             "Queries": str(test.n),
-            "Wins, losses": f"{test.wins}, {test.losses}" * is_of_score,
+            "Wins, losses": f"{test.wins}, {test.losses}" if is_of_score else "",
             "p": f"{test.p:.3g}",
             "Corrected p": f"{test.p_corrected:.3g}",
             "Note": detection_limit([test.n], [test.detectable]) if is_of_score and test.p_corrected >= ALPHA else "",
         }
 
     rows = list(map(shown, tests.index, tests.itertuples()))
-    return [("Paired tests", pd.DataFrame(rows).fillna(""))] if rows else []
+    frame = pd.DataFrame(rows).fillna("")
+    return [("Paired tests", frame.loc[:, (frame != "").any()])] if rows else []
 
 
 def _provenance(spec: AnyArtifact, privacy: Privacy) -> dict[str, Any]:

@@ -24,9 +24,12 @@ def joined(texts: Iterable[str]) -> str:
 
 
 def in_short(results: Results) -> list[str]:
-    """For each data set: which method to use, any tie for the highest score, and what the tests show."""
+    """For each data set: which method to use, any tie for the highest score, and what the tests show.
+
+    Oracles are left out, since nobody can use one on a new image.
+    """
     tests, by_dataset = PairedTests(results), defaultdict(list)
-    for result in (result for result in results.rows if result.is_scored):
+    for result in (result for result in results.rows if result.is_scored and not result.is_oracle):
         by_dataset[result.dataset].append(result)
     return [sentence for rows in by_dataset.values() for sentence in _Ranking(rows, tests).sentences()]
 

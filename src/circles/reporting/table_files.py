@@ -4,6 +4,7 @@ import logging
 import re
 from dataclasses import replace
 
+import pandas as pd
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 from tabulate import tabulate
 
@@ -14,6 +15,7 @@ from circles.reporting import error_analysis, long_tables, result_files, wide_ta
 from circles.reporting.long_tables import to_csv
 from circles.reporting.markdown import escaped, plain_table
 from circles.reporting.privacy import Privacy, public_notes
+from circles.reporting.selection_table import SelectionTable
 from circles.reporting.wide_table import Table, TableCell
 
 log = logging.getLogger("circles")
@@ -42,22 +44,28 @@ def write_table(results: Results) -> None:
     spec, layout = results.spec, layout_named(results.spec.layout)
     if spec.why_empty:
         log.warning("%s does not apply: %s.", spec.name, spec.why_empty)
+    files: dict[str, str | pd.DataFrame]
     if layout.table:
         long, tests = long_tables.long(results.rows, layout), long_tables.tests(results)
         table = _without_private_text(wide_table.build(results, layout.table, long, tests), results)
         files = {
-            **{suffix: to_csv(analyse(results)) for suffix, analyse in error_analysis.FILES.items()},
-            ".long.csv": to_csv(long),
-            ".tests.csv": to_csv(long_tables.averages_as_columns(tests)),
+            **{suffix: analyse(results) for suffix, analyse in error_analysis.FILES.items()},
+            ".long.csv": long,
+            ".tests.csv": long_tables.averages_as_columns(tests),
             ".md": markdown(table),
             ".tex": latex(table),
-            ".csv": to_csv(table.wide),
+            ".csv": table.wide,
         }
+    elif layout.of_selections:
+        selections = SelectionTable(results)
+        table = _without_private_text(selections.build(), results)
+        files = {".tests.csv": selections.tests, ".md": markdown(table), ".tex": latex(table), ".csv": selections.long}
     elif layout.page:
         files = {".md": Privacy().text(layout.page(results))}
     else:
-        files = {".csv": to_csv(layout.listing(results) if layout.listing else long_tables.with_tests(results, layout))}
-    for suffix, text in files.items():
+        files = {".csv": layout.listing(results) if layout.listing else long_tables.with_tests(results, layout)}
+    for suffix, content in files.items():
+        text = content if isinstance(content, str) else to_csv(long_tables.with_oracles_marked(content, results))
         result_files.write_text(results_folder() / f"{spec.name}{suffix}", text)
 
 
@@ -77,7 +85,8 @@ def markdown(table: Table) -> str:
 
     lines = [f"### {escaped(table.title)}", ""]
     if table.rows:
-        header = [*table.keys, *(f"{group} {name}" for group, names in table.groups for name in names)]
+        headings = table.flat_headings or [f"{group} {name}" for group, names in table.groups for name in names]
+        header = [*table.keys, *headings]
         aligned = ["left"] * len(table.keys) + ["right"] * (len(header) - len(table.keys))
         rows = [list(map(shown, row)) for row in table.rows]
         lines += [tabulate(rows, list(map(escaped, header)), "pipe", disable_numparse=True, colalign=aligned), ""]

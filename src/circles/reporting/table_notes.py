@@ -16,6 +16,7 @@ from circles.pipeline.diagnostics import pool_seen, pool_view_of
 from circles.reporting.folds_advice import folds_advice
 
 MARKS = {True: "†", False: "‡"}  # by whether the row is better than its reference
+FIXED = "fixed"  # in place of the spread of a value that no seed can change
 LISTED = 4  # the most rows that a note lists by name
 ENOUGH_SEEDS, MANY_IMAGES = 5, 200  # from the simulations in docs/experiments.md
 
@@ -31,6 +32,20 @@ def queries(results: Results) -> list[str]:
     return [f"Queries: {', '.join(listed)}."] if listed else []
 
 
+def oracles(results: Results) -> list[str]:
+    text = "An oracle reads the query's true label, so its score is an upper bound, and is never marked as the best."
+    return [text] * any(result.is_oracle for result in results.rows)
+
+
+def of_spreads(over: str, spreads: Collection[str]) -> list[str]:
+    """Explains what stands beside the table's values."""
+    sentences = {
+        f"Mean ± sd over {over}.": any(spread.startswith("±") for spread in spreads),
+        "Fixed: no seed can change it, so it ran once.": FIXED in spreads,
+    }
+    return [sentence for sentence, applies in sentences.items() if applies]
+
+
 def of_rows(results: Results, long: pd.DataFrame) -> list[str]:
     """Why a row has no score, how often it fell back to neighbours, and the notes of its runs."""
     shown = results.shown
@@ -38,14 +53,17 @@ def of_rows(results: Results, long: pd.DataFrame) -> list[str]:
     notes = [f"n/a: {shown(str(row.method))} on {shown(str(row.dataset))}: {row.note}." for row in missing]
     if left_out := results.spec.left_out:
         notes.append(f"Left out for lack of a VLM under `models`: {', '.join(map(shown, left_out))}.")
+    if not_selectors := results.spec.not_selectors:
+        notes.append(f"Left out, since they choose no examples of their own: {', '.join(map(shown, not_selectors))}.")
     of_runs = []
     for result in (result for result in results.rows if result.runs):
-        if count := sum(fallbacks := result.runs[0].diagnostics.get("fallbacks", ())):
+        count, total = result.fallbacks
+        if count:
             text = (
-                f"{result.where}: {count:.0f} of {len(fallbacks)} queries had an unusable attribute or caption, and "
+                f"{result.where}: {count} of {total} queries had an unusable attribute or caption, and "
                 "fell back to neighbours."
             )
-            if 2 * count > len(fallbacks):
+            if 2 * count > total:
                 advice = (
                     "So this score says little about counterfactual examples. The model's replies are in "
                     "`captions.jsonl`. If it can't write such captions, set `prompts: short`."
@@ -124,6 +142,15 @@ def dagger(tests: pd.DataFrame) -> list[str]:
 
 def of_tests(results: Results, tests: pd.DataFrame) -> list[str]:
     """Why a test is missing, and how large a difference the tests that found none could have detected."""
+    return [
+        *of_missing_tests(results, tests),
+        *_not_significant(results, tests),
+        *folds_advice(results, tests),
+        *few_seeds(tests),
+    ]
+
+
+def of_missing_tests(results: Results, tests: pd.DataFrame) -> list[str]:
     notes = []
     if results.spec.absent_reference and (tested := [pair for pair in tests.index if pair.reference]):
         absent = results.shown(results.spec.absent_reference)
@@ -135,7 +162,7 @@ def of_tests(results: Results, tests: pd.DataFrame) -> list[str]:
         whose = "" if len(rows) == len(tests) else f" for {', '.join(row.where for row in rows[:LISTED])}"
         more = f" and {len(rows) - LISTED} more" if whose and len(rows) > LISTED else ""
         notes.append(f"No test{whose}{more}: {why_not}.")
-    return [*notes, *_not_significant(results, tests), *folds_advice(results, tests), *few_seeds(tests)]
+    return notes
 
 
 def few_seeds(tests: pd.DataFrame) -> list[str]:

@@ -13,11 +13,11 @@ from circles.experiments.results import WORST_GROUP, Result, Results
 from circles.experiments.view import Columns, Detail, layout_named
 from circles.reporting import error_analysis, long_tables, table_notes
 from circles.reporting.long_tables import AVERAGE_SCORE
+from circles.reporting.table_notes import FIXED
 
 Column = tuple[str, str]  # a data set and a metric; an average has an empty name for the data set
 AVERAGES = {("", AVERAGE_SCORE): ("acc", "em"), ("", "average_f1"): ("f1",)}
 SD = "_sd"
-FIXED = "fixed"
 GAIN = "gain"
 
 
@@ -45,6 +45,7 @@ class Table:
     data_notes: Sequence[str] = ()  # the report shows these in a separate section
     summary: Sequence[str] = ()
     by_shortcut: Sequence[Detail] = ()  # the accuracy per pair of label and shortcut value
+    flat_headings: Sequence[str] = ()  # for Markdown, which has no groups of columns. By default, group and name
 
 
 class _Grid:
@@ -53,7 +54,7 @@ class _Grid:
     def __init__(self, results: Results, shape: Columns, long: pd.DataFrame) -> None:
         self.keys = ["model", "method", *long_tables.varied_columns(results.rows)]
         self.numbers = {name: index for index, name in enumerate(dict.fromkeys(self._names(long)))}
-        self.long = long.assign(row=[self.numbers[name] for name in self._names(long)])
+        self.long = long.reset_index(drop=True).assign(row=[self.numbers[name] for name in self._names(long)])
         tasks = {result.dataset: result.task for result in results.rows}
         with_groups = set(long.loc[long["metric"] == WORST_GROUP, "dataset"])
         self.measured = [
@@ -129,6 +130,7 @@ def build(results: Results, shape: Columns, long: pd.DataFrame, tests: pd.DataFr
     legend = [
         *legend_of_names,
         *table_notes.queries(results),
+        *table_notes.oracles(results),
         *_legend_of_cells(results, grid, rows),
         *table_notes.dagger(tested),
     ]
@@ -188,8 +190,8 @@ def _row_names(results: Results, grid: _Grid) -> tuple[list[str], list[list[str]
         ]
     else:
         keys, legend = [shown.heading(key) for key in grid.keys[1:]], []
-        texts = [[shown(method), *(shown(*pair) for pair in settings.items())] for _, method, settings in rows]
-        if varied and len(set(methods)) == 1:
+        texts = [shown.cells(method, settings) for _, method, settings in rows]
+        if varied and len(set(methods)) == 1 and not shown.mark(rows[0][1]):
             keys, texts, legend = keys[1:], [text[1:] for text in texts], [f"Method: {methods[0]}."]
     models = ["" if index and model == rows[index - 1][0] else shown(model) for index, (model, *_) in enumerate(rows)]
     named = [[model, *text] for model, text in zip(models, texts, strict=True)]
@@ -212,6 +214,9 @@ def _scores(
     # The best value is marked only among rows with the same model, seed and repeat.
     group_keys = [index for index, key in enumerate(grid.keys) if key in ("model", "seed", "repeat")]
     groups = pd.Series([repr([name[index] for index in group_keys]) for name in grid.numbers])
+    for (row, _), result in grid.results.items():
+        if result.is_oracle:  # an upper bound competes with no row
+            groups[row] = f"oracle {row}"
     best = (values - values.groupby(groups).transform("min" if shape.lowest_is_best else "max")).abs() < 1e-9
     best.loc[~groups.duplicated(keep=False)] = False
 
@@ -254,10 +259,6 @@ def _legend_of_cells(results: Results, grid: _Grid, rows: list[list[TableCell]])
             if over
             else f"{results.spec.seeds} seeds, on the same queries"
         )
-    sentences = {
-        f"Mean ± sd over {over}.": any(cell.spread.startswith("±") for cell in cells),
-        "Fixed: no seed can change it, so it ran once.": any(cell.spread == FIXED for cell in cells),
-        "Bold: the best among the rows of one model.": any(cell.best for cell in cells)
-        and len({name[0] for name in grid.numbers}) > 1,
-    }
-    return [sentence for sentence, applies in sentences.items() if applies]
+    has_blocks = any(cell.best for cell in cells) and len({name[0] for name in grid.numbers}) > 1
+    spreads = table_notes.of_spreads(over, [cell.spread for cell in cells])
+    return [*spreads, *["Bold: the best among the rows of one model."] * has_blocks]

@@ -14,7 +14,7 @@ from circles.storage.files import read_json, write_json
 from circles.storage.hashing import digest
 from circles.storage.outputs import content_key
 
-VERSION = 1  # raise it when the same results would give another table, figure or report
+VERSION = 2  # raise it when the same results would give another table, figure or report
 TABLE, FIGURE, REPORT = "table", "figure", "report"
 FIGURE_SUFFIXES = (".pdf", ".png", ".svg")
 

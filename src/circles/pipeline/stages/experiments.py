@@ -20,6 +20,7 @@ class RowLabels(Stored):
 class ListedRow(RowLabels, kw_only=True):
     metrics: list[str]  # the place of each repeat, seed by seed
     seeds: int = 1  # 1 also where no seed can change the row
+    is_oracle: bool = False  # the queries' true labels have a part in its answers
     source: str = ""  # in the comparison: the paper's table or figure, its values, and its number of queries
     published: dict[str, float] = {}
     queries: int = 0
@@ -72,6 +73,7 @@ class CellList(Stored):
     against: dict[str, Any] = {}  # the labels of the tests' reference, if that is not `USUAL_REFERENCE`
     absent_reference: str = ""  # what the config's `against` names, if no row is that
     left_out: list[str] = []  # the methods that have no row, because they need a VLM
+    not_selectors: list[str] = []  # in a table of selections: the methods that have no row, because they select none
     methods: list[str] = []  # for a figure: all of the config's methods beyond the paper's
     display_names: dict[str, str] = {}
     figure_width: str | float | None = None  # `column`, `page` or inches

@@ -23,7 +23,7 @@ def metrics(job: Job[MetricSettings]) -> Metrics:
         ids=scores.ids,
         per_query=scores.per_query,
         tokens=[record.tokens for record in records],
-        diagnostics=diagnose(dataset, records, pool_seen(predictions, dataset)),
+        diagnostics=diagnose(dataset, records, pool_seen(predictions, dataset), job.settings.scoring),
         notes=job.about_of(predictions).notes,
         confidences=confidences if any(confidence is not None for confidence in confidences) else [],
         answers=[
@@ -33,4 +33,4 @@ def metrics(job: Job[MetricSettings]) -> Metrics:
     )
 
 
-STAGE = Stage("metrics", MetricSettings, single("metrics.json", Metrics), metrics, from_results=True)
+STAGE = Stage("metrics", MetricSettings, single("metrics.json", Metrics), metrics, from_results=True, version=2)

@@ -50,7 +50,8 @@ def _lines(axes: Axes, rices: pd.DataFrame, circles: pd.DataFrame, shown: Names)
         axes.axhline(row.value, color="0.45", linewidth=0.8, label=label)
         axes.axhspan(row.low, row.high, color="0.4", alpha=0.12, linewidth=0)
     if len(circles):
-        lines = plotting.placed(circles, "cir", []).assign(line=f"{shown('ir')} = " + circles["ir"].astype(str))
+        names = f"{shown('ir')} = " + circles["ir"].astype(str) + circles["method"].map(shown.mark)
+        lines = plotting.placed(circles, "cir", []).assign(line=names)
         plotting.draw_lines(axes, lines, lines, plotting.styles_by_name(lines["line"], shown))
 
 
@@ -87,7 +88,8 @@ def _heatmaps(part: SubFigure, circles: pd.DataFrame, all_values: pd.Series, sho
         axes.set(title=f"{shown('ir')} = {ir}", xlabel=shown("cir"))
         axes.grid(False)
     panels[0].set_ylabel("Attributes")
-    part.suptitle(f"(b) {plotting.metric_label(circles, shown)}" + ", with 95% intervals" * with_intervals)
+    title = f"(b) {plotting.metric_label(circles, shown)}" + ", with 95% intervals" * with_intervals
+    part.suptitle(title + shown.mark(circles["method"].iloc[0]))
 
 
 VIEWS = {"budget": View(plot=plot)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from circles.experiments.results import Results
+from circles.experiments.results import WORST_GROUP, Results
 from circles.experiments.view import View
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def plot(long: pd.DataFrame, results: Results, size: Size) -> Figure:
     from circles.reporting import plotting
 
-    scores, shown, em = long[long["metric"].isin(list(plotting.METRIC_NAMES))], results.shown, plotting.em()
+    scores, shown, em = plotting.main_scores(long, "f1", WORST_GROUP), results.shown, plotting.em()
     datasets, models = scores.groupby("dataset", sort=False), list(scores["model"].unique())
     width, height = size.width or plotting.COLUMN, len(datasets) * (3.2 * len(models) + 5) * em + 4 * em
     figure = plotting.Figure(figsize=(width, size.height or height))
@@ -55,7 +55,7 @@ def _bars(axes: Axes, panel: pd.DataFrame, models: list[str], results: Results) 
             bars["value"].to_numpy(),
             0.36,
             xerr=plotting.errors(bars).tolist(),
-            label=results.shown("captions", caption_style),
+            label=results.shown("captions", caption_style) + results.shown.mark(bars["method"].iloc[0]),
             color=to_rgba(style["color"], 0.2 if side else 0.7),
             edgecolor=style["color"],
             hatch="////" * side,

@@ -48,7 +48,8 @@ def against_tokens(long: pd.DataFrame, results: Results, size: Size) -> Figure:
     models = [model for model in scores["model"].unique() if model != NO_MODEL] or [NO_MODEL]
     # The baselines appear beside every model.
     scores = pd.concat(scores[scores["model"].isin([model, NO_MODEL])].assign(model=model) for model in models)
-    styles = plotting.styles_by_name(map(shown, scores["method"]), shown)
+    scores["line"] = [shown.marked(shown(row["method"]), row["method"], row) for row in scores.to_dict("records")]
+    styles = plotting.styles_by_name(scores["line"], shown)
     figure, panels = plotting.panels(scores, shown, size)
     for axes, panel in panels:
         steps = panel.sort_values(["tokens", "value"], ascending=[True, False])
@@ -58,9 +59,8 @@ def against_tokens(long: pd.DataFrame, results: Results, size: Size) -> Figure:
         gap = 1.5 * OUTLINED["markersize"] / POINTS * span / plotting.panel_width(axes)
         places = steps.assign(place=_moved_apart(steps["tokens"].to_numpy(), gap))
         axes.update_datalim([(0, best.max())])
-        for method in panel["method"].unique():
-            point = places[places["method"] == method]
-            name = shown(str(method))
+        for name in panel["line"].unique():
+            point = places[places["line"] == name]
             style: plotting.LineStyle = styles[name] | {"linestyle": "none"} | OUTLINED
             axes.errorbar(point["place"], point["value"], plotting.errors(point), label=name, elinewidth=0.6, **style)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

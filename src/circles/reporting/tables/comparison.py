@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from circles.experiments.agreement import agreements
 from circles.experiments.judging import judgements
+from circles.experiments.names import ORACLE
 from circles.experiments.results import Results
 from circles.experiments.view import View
 from circles.reporting import verdict_page
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("circles")
 VALUE_COLUMNS = [
     *("source", "dataset", "model", "method", "setting", "metric", "value", "low", "high", "n", "published"),
-    *("difference", "margin", "agrees", "deviations"),
+    *("difference", "margin", "agrees", "deviations", "marked_as"),
 ]
 CLAIM_COLUMNS = [
     *("claim", "verdict", "id", "source", "difference", "low", "high", "n", "p_corrected"),
@@ -35,7 +36,7 @@ def values(results: Results) -> pd.DataFrame:
         names = [row.source, row.dataset, row.model, row.method, setting, agreement.metric]
         numbers = [*estimate, n, agreement.published, round(agreement.difference.value, 2) + 0.0, agreement.margin]
         agrees = {True: "true", False: "false", None: ""}[agreement.agrees]
-        rows.append([*names, *numbers, agrees, "; ".join(agreement.deviations)])
+        rows.append([*names, *numbers, agrees, "; ".join(agreement.deviations), ORACLE * row.is_oracle])
     if not rows:
         log.warning("No cell has run with the paper's models, data sets and methods, so there is nothing to compare.")
     return pd.DataFrame(rows, columns=VALUE_COLUMNS)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from circles.evaluation import statistics
+from circles.evaluation.metrics import clusters_of
 from circles.experiments.grids import PAIR
 from circles.experiments.results import Measure, Measures, Result, Results, mean_per_cent
 from circles.experiments.view import Detail, View
-from circles.pipeline.diagnostics import BY_CHANCE, CLUSTERS, COUNTS, OF_NEIGHBOURS
+from circles.pipeline.diagnostics import BY_CHANCE, COUNTS, OF_NEIGHBOURS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,20 +21,21 @@ ALWAYS_IN_RICES = {"fallbacks": 0.0, "sent_to_vlm": 100.0}  # it needs no captio
 
 
 def measures(result: Result) -> Measures:
-    stored = result.runs[0].diagnostics
+    all_clusters = clusters_of(result.data().queries)
 
     def measure(name: str) -> Measure:
-        values, clusters = stored[name], statistics.numbered(stored.get(name + CLUSTERS, range(len(stored[name]))))
+        values = result.diagnostic(name)[0]
+        values, clusters = values[~np.isnan(values)], all_clusters[~np.isnan(values)]
         if name in COUNTS:
             return Measure(statistics.mean(values, clusters), len(values))
         return mean_per_cent(values, clusters)
 
-    return {name: measure(name) for name in stored if not name.endswith((BY_CHANCE, OF_NEIGHBOURS, CLUSTERS))}
+    return {name: measure(name) for name in result.runs[0].diagnostics if not name.endswith((BY_CHANCE, OF_NEIGHBOURS))}
 
 
 def _mean_level(result: Result | None, name: str, suffix: str = "") -> float:
-    values = [value for run in (result.runs if result else ()) for value in run.diagnostics.get(name + suffix, ())]
-    return fmean(values) * (1 if name in COUNTS else 100) if values else math.nan
+    values = result.diagnostic(name + suffix) if result else np.array([])
+    return math.nan if np.isnan(values).all() else float(np.nanmean(values)) * (1 if name in COUNTS else 100)
 
 
 def _level_of_rices(result: Result, name: str, rows: list[Result]) -> float:
@@ -46,11 +49,7 @@ def listing(results: Results) -> pd.DataFrame:
     from circles.reporting import long_tables
 
     long = long_tables.long(results.rows, VIEWS["diagnostics"]).dropna(subset="value")
-    cells = {(result.dataset, result.model, result.method): result for result in results.rows}
-    measured = [
-        (cells[dataset, model, method], name)
-        for dataset, model, method, name in long[[*long_tables.NAMES, "metric"]].to_numpy()
-    ]
+    measured = list(zip(long.index, long["metric"], strict=True))
     return long.assign(
         chance=[_mean_level(result, name, BY_CHANCE) for result, name in measured],
         rices=[_level_of_rices(result, name, results.rows) for result, name in measured],
@@ -65,7 +64,7 @@ def details(results: Results) -> list[Detail]:
         return {
             "diagnostic": row.metric.replace("_", " ") + ("" if row.metric in COUNTS else " (%)"),
             "model": row.model,
-            "method": row.method,
+            "method": row.method + results.shown.mark(row.method),
             "value (95% interval)": f"{row.value:.1f} ({row.low:.1f} to {row.high:.1f})",
             **{name: "" if math.isnan(level) else f"{level:.1f}" for name, level in levels.items()},
             "queries": row.n,
