@@ -15,6 +15,7 @@ from support import COLOURS, MODEL, Project, photo, read_csv, read_jsonl
 import circles
 from circles.evaluation import statistics
 from circles.evaluation.learners import PENALTY
+from circles.reporting.sizes import wrapped
 
 ORACLE = "oracle, upper bound"
 PLAIN = ["random", "rices", "diverse", "contrast", "circles-sweep"]
@@ -205,3 +206,16 @@ def test_the_workflow_makes_it_and_table_1_reuses_its_selections(project):
     assert all((project.results / f"selection.{suffix}").exists() for suffix in ("csv", "tests.csv", "tex", "png"))
     assert set(project.compute("table1")) == {"load-model", "answer"}
     assert len(list(project.results.glob("retrieval/*/retrieval.jsonl"))) == 1
+
+
+def test_a_long_name_is_cut_before_its_mark():
+    assert " ".join(wrapped(f"{'long ' * 40}({ORACLE})", 1.5, most_lines=2).split()).endswith(f"… ({ORACLE})")
+
+
+@pytest.mark.parametrize("first", [["--configfile", "paper"], ["--configfile=paper"]])
+def test_lab_plans_after_the_paper_s_config(cli, tmp_path, first):
+    (tmp_path / "mine.yaml").write_text("datasets: [cub]\nmodels: [gemma3-4b]\nexperiments: {}")
+    plan = cli("plan", *first, "lab", "mine.yaml", "results/table1.csv").out
+    planned = re.findall(r"to do +cub +gemma3-4b +(\S+)", plan)
+    assert {"rices", "circles-sweep", "circles-shift", "similar-question", "dpp", "mdl", "same-class"} < set(planned)
+    assert len(planned) == 11 and "GPU hours: about" in plan

@@ -8,6 +8,7 @@ import matplotlib
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
+from circles.experiments.names import ORACLE_MARK
 from circles.experiments.view import Size
 
 STYLE = Path(__file__).with_name("circles.mplstyle")
@@ -37,7 +38,18 @@ def width_of(text: str, font: str | float = "medium") -> float:
 
 
 def wrapped(text: object, width: float, font: str | float = "medium", most_lines: int = 3) -> str:
-    """Breaks the text into lines, between words where possible. Text beyond `most_lines` is replaced by …."""
+    """Breaks the text into lines, between words where possible. Text beyond `most_lines` is replaced by ….
+
+    The mark of an oracle is never lost in that way: it then gets further lines.
+    """
+    lines = _wrapped(text, width, font, most_lines)
+    if ORACLE_MARK in str(text) and lines.endswith("…"):
+        unmarked = str(text).replace(ORACLE_MARK, "")
+        return f"{_wrapped(unmarked, width, font, most_lines)}\n{_wrapped(ORACLE_MARK, width, font, 3)}"
+    return lines
+
+
+def _wrapped(text: object, width: float, font: str | float, most_lines: int) -> str:
     rest = " ".join("".join(letter if letter.isprintable() else " " for letter in str(text)[:2000]).split())
     lines: list[str] = []
     while rest and len(lines) < most_lines:
