@@ -43,7 +43,7 @@ def write_images(folder):
     chance = np.random.default_rng(0)
     for split, count in (("train", POOL), ("test", QUERIES)):
         for number in range(count):
-            pixels = chance.integers(256, size=(16, 16, 3), dtype=np.uint8)
+            pixels = chance.integers(256, size=(32, 32, 3), dtype=np.uint8)
             pixels[0, 0, 0] = label = number % CLASSES
             (file := folder / split / f"class {label}" / f"{number}.png").parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(file)

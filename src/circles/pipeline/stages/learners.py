@@ -44,7 +44,7 @@ def stand_in_predictions(job: Job[LearnerSettings]) -> list[Prediction]:
             fitted = learners.ridge(vectors, keys, vector) if job.settings.example_images else voted
             record.vote, record.prediction = shown[keys.index(voted)], shown[keys.index(fitted)]
         records.append(record)
-    return graded(job.labelled, records)
+    return graded(job.labelled, labels.pool, records)
 
 
 def _image_vectors(job: Job[LearnerSettings]) -> tuple[np.ndarray, np.ndarray]:
