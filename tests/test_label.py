@@ -1,4 +1,4 @@
-"""`circles label`, `circles audit`, their page, and the estimator."""
+"""`circles label`, `circles audit`, and the estimator."""
 
 import codecs
 import csv
@@ -198,45 +198,7 @@ def test_open_questions_and_methods_without_a_confidence(cli, tmp_path, monkeypa
     assert {row["confidence"] for row in rows()} == {""} and Path("calls.txt").read_text().count("answer") == 12
 
 
-def test_review_by_keyboard_save_and_label_again(label, browser, tmp_path, monkeypatch):
-    split(tmp_path / "all", ODD, train=4, test=15, noise=420)
-    label()
-    page = browser(Path("labels.html"))
-    order = []
-
-    def current():
-        return page.locator("#name").inner_text().partition(". ")[2]
-
-    for _ in range(20):
-        order.append(current())
-        offered = page.locator(".candidate b").all_text_contents()
-        number = offered.index(Path(order[-1]).parent.name)
-        page.keyboard.press(str(number + 1) if number else "Enter")
-    assert page.evaluate("Promise.all([...document.images].map((one) => one.decode().then(() => 1)))") == [1] * 10
-    extra = current()
-    page.keyboard.press("Enter")
-    page.keyboard.press("u")
-    assert current() == extra
-    page.keyboard.press("n")
-    page.keyboard.type("-sun's\n")
-    page.reload()
-    assert page.locator("#count").inner_text().startswith("21 of") and current() not in [*order, extra]
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
-    with page.expect_download() as saving:
-        page.keyboard.press("s")
-    saving.value.save_as(saving.value.suggested_filename)
-    assert len(rows("labels-reviewed.csv")) == 21 and not any(
-        row["label"][0] in "=-" for row in rows("labels-reviewed.csv")
-    )
-
-    monkeypatch.setenv("FAKE_CALLS", "calls.txt")
-    label("--data", "labels-reviewed.csv")
-    found = {row["image"]: row["label"].removeprefix("'") for row in rows()}
-    assert all(found[image] == Path(image).parent.name for image in order) and found[extra] == "-sun's"
-    assert "image" not in Path("calls.txt").read_text()
-
-
-def test_audit_finds_copies_wrong_labels_outliers_and_weak_classes(cli, browser, tmp_path):
+def test_audit_finds_copies_wrong_labels_outliers_and_weak_classes(cli, tmp_path):
     split(tmp_path / "all", train=15, test=1, noise=40)
     Path("photos/red/3.png").rename("photos/blue/wrong.png")
     Image.open("photos/green/0.png").resize((100, 100), Image.Resampling.NEAREST).save(
@@ -253,11 +215,7 @@ def test_audit_finds_copies_wrong_labels_outliers_and_weak_classes(cli, browser,
     assert "blue/wrong.png: 'blue' may be" in cli("audit", "photos", "--page", "audit.html", *FAKES).out
     assert before == {file: file.read_bytes() for file in Path("photos").rglob("*.*")}
 
-    page = browser(Path("audit.html"))
-    page.keyboard.press(str(page.locator(".candidate b").all_text_contents().index("red") + 1))
-    with page.expect_download() as saving:
-        page.keyboard.press("Control+s")
-    saving.value.save_as("fixes.csv")
+    Path("fixes.csv").write_text("image,label,reviewed\nphotos/blue/wrong.png,red,as doubtful\n")
     printed = cli("audit", "photos", "fixes.csv", *FAKES)
     assert "wrong.png" not in printed.out and "1 images come again" in printed.err
     assert " by 53 held-out" in cli("label", "new", "--data", "photos", "--data", "fixes.csv", *FAKES).out

@@ -25,6 +25,7 @@ ARGUMENTS = {
     "check": ["photos"],
     "export": SETTINGS,
     "label": ["mine.png", *SETTINGS],
+    "review": ["mine.png", *SETTINGS],
     "submit": ["p.jsonl", "--dataset", "bench.tsv"],
 }
 

@@ -22,8 +22,9 @@ TARGETS = """Targets: results/table1.csv (the default), any other file of an exp
 budget, report, fetch."""
 OVERVIEW = """from a folder of photos to answers:
   circles check photos/                  see what circles makes of the folder
-  circles label new/ --data photos/      label a folder: labels.csv, and a page to review the doubtful ones
+  circles label new/ --data photos/      label a folder: labels.csv, and a page of the doubtful ones
   circles label new/ --classes cat,dog   the same from the names alone
+  circles review new/ --classes cat,dog  answer on a page that learns, until the labels are good enough
   circles audit photos/                  find wrong labels, copies and outliers
   circles run --data photos/             compare the methods: results/table1.csv
   circles ask new.jpg --data photos/     answer for a new photo
@@ -114,32 +115,56 @@ def _parser() -> argparse.ArgumentParser:
         "label many images, and say which answers to trust",
         "After an interruption, run it again: it goes on from the caches.",
     )
-    label.add_argument("new", nargs="+", type=Path, metavar="NEW", help="images, and folders of them")
-    label.add_argument("--data", action="append", default=[], help=f"the examples: {DATA}; repeat it to add more")
-    label.add_argument(
-        "--classes", action="append", default=[], metavar="A,B,C", help="the classes' names; they need no examples"
+    review = command(
+        "review",
+        "label many images on a local page that learns as you answer",
+        "It takes the options of `label`, saves each answer at once, and writes the same files when you stop it. To "
+        "settle copies and wrong labels, use `circles audit --review`.",
     )
-    label.add_argument("--load", type=Path, metavar="FILE", help="a saved labeller, in place of --data")
-    label.add_argument("--save", type=Path, metavar="FILE", help="also save the labeller, without any photo")
-    label.add_argument("--summary", type=Path, metavar="JSON", help="also write the summary for a program to read")
-    label.add_argument("--out", type=Path, default=Path("labels.csv"), metavar="CSV", help="default: labels.csv")
-    label.add_argument("--method", help="default: auto, or with --save discriminant")
-    label.add_argument("--model", help=f"{MODEL}. For none, give --config 'models=[]'")
-    label.add_argument("--question", help="default: the one that the examples answer")
-    label.add_argument("--coverage", type=float, help="how often the candidates hold the right label (default: 0.9)")
-    label.add_argument("--review-below", type=float, metavar="CONFIDENCE", help="default: 0.85")
-    label.add_argument("--page", type=Path, metavar="HTML", help="the review page (default: beside the CSV)")
-    label.add_argument("--page-size", type=int, default=200, metavar="N", help="its images, at most (default: 200)")
-    label.add_argument("--folders", type=Path, metavar="DIR", help="also copy the images into a folder per label")
-    label.add_argument("--link", action="store_true", help="put links into those folders, not copies")
-    label.add_argument("--label-studio", type=Path, metavar="JSON", help="also write tasks to import there")
+    for labelling in (label, review):
+        labelling.add_argument("new", nargs="+", type=Path, metavar="NEW", help="images, and folders of them")
+        labelling.add_argument(
+            "--data", action="append", default=[], help=f"the examples: {DATA}; repeat it to add more"
+        )
+        labelling.add_argument(
+            "--classes", action="append", default=[], metavar="A,B,C", help="the classes' names; they need no examples"
+        )
+        labelling.add_argument("--load", type=Path, metavar="FILE", help="a saved labeller, in place of --data")
+        labelling.add_argument("--save", type=Path, metavar="FILE", help="also save the labeller, without any photo")
+        labelling.add_argument(
+            "--summary", type=Path, metavar="JSON", help="also write the summary for a program to read"
+        )
+        labelling.add_argument(
+            "--out", type=Path, default=Path("labels.csv"), metavar="CSV", help="default: labels.csv"
+        )
+        labelling.add_argument("--method", help="default: auto, but discriminant for `review` and with --save")
+        labelling.add_argument("--model", help=f"{MODEL}. For none, give --config 'models=[]'")
+        labelling.add_argument("--question", help="default: the one that the examples answer")
+        labelling.add_argument(
+            "--coverage", type=float, help="how often the candidates hold the right label (default: 0.9)"
+        )
+        labelling.add_argument("--review-below", type=float, metavar="CONFIDENCE", help="default: 0.85")
+        labelling.add_argument(
+            "--page", type=Path, metavar="HTML", help="the page of doubtful images (default: beside the CSV)"
+        )
+        labelling.add_argument(
+            "--page-size", type=int, default=200, metavar="N", help="its images, at most (default: 200)"
+        )
+        labelling.add_argument(
+            "--folders", type=Path, metavar="DIR", help="also copy the images into a folder per label"
+        )
+        labelling.add_argument("--link", action="store_true", help="put links into those folders, not copies")
+        labelling.add_argument("--label-studio", type=Path, metavar="JSON", help="also write tasks to import there")
 
     audit = command("audit", "find copies, wrong labels, outliers and weak classes", "It changes none of your files.")
     audit.add_argument("data", nargs="+", metavar="DATA", help=f"{DATA}; later ones correct the first")
     audit.add_argument("--json", action="store_true", help="print JSON, with every finding")
-    audit.add_argument("--page", type=Path, metavar="HTML", help="also write a page on which to correct them")
+    audit.add_argument("--page", type=Path, metavar="HTML", help="also write a page that shows them")
+    audit.add_argument("--review", action="store_true", help="keep, drop and relabel them on a local page")
+    for serving in (review, audit):
+        serving.add_argument("--port", type=int, default=0, help="the page's port on 127.0.0.1 (default: any free one)")
 
-    for reader in (check, label, audit):
+    for reader in (check, label, review, audit):
         reader.add_argument(
             "--exclude",
             action="append",
@@ -154,7 +179,7 @@ def _parser() -> argparse.ArgumentParser:
             "'([^/_]+)_[^/]*$' for the patient in p17_left.jpg; `none` if all images are independent",
         )
 
-    for configurable in (check, run, plan, export, doctor, ask, label, audit):
+    for configurable in (check, run, plan, export, doctor, ask, label, review, audit):
         configurable.add_argument(
             "--configfile",
             type=Path,

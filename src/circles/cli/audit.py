@@ -2,31 +2,54 @@
 
 import json
 from argparse import Namespace
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from circles.api.session import Session
 from circles.cli import label_outputs, options
-from circles.errors import listing
+from circles.errors import CirclesError, listing
 from circles.findings import clipped, some
 from circles.labelling.audit import SMALL_CLASS, Audit, audit
 from circles.labelling.embedded import CLASSIFIER
-from circles.labelling.review import PAGE, Doubt, write_page
+from circles.labelling.offline_page import PAGE, Doubt, write_page
 from circles.storage.outputs import Output
 
 MOST_LISTED, MOST_ON_THE_PAGE = 10, 300
+ANSWERS = Path("audit-answers")  # how the files of --review begin
 
 
 def main(arguments: Namespace) -> int:
-    review = arguments.page and Output(arguments.page, "--page", PAGE, label_outputs.cache_of(arguments))
+    if arguments.review:
+        return _review(arguments)
+    if arguments.port:
+        raise CirclesError("--port only works with --review. Add --review.")
+    page = arguments.page and Output(arguments.page, "--page", PAGE, label_outputs.cache_of(arguments))
     session = options.setup(arguments, None, CLASSIFIER).session()
     findings = audit(session)
     sections = _sections(findings, session)
-    if review:
-        write_page(
-            review, session, findings.examples, _doubts(findings), f"Audit of {session.cell.dataset.name}", sections
-        )
+    if page:
+        title = f"Audit of {session.cell.dataset.name}"
+        write_page(page, session, findings.examples, _doubts(findings), title, sections, "circles audit --review")
     print(json.dumps(_as_json(findings), indent=1) if arguments.json else clipped("\n".join(sections)))
     return 0
+
+
+def _review(arguments: Namespace) -> int:
+    from circles.cli.review import serve, without_own_answers
+    from circles.labelling.review.of_audit import AuditReview
+    from circles.labelling.review.server import Server
+
+    if arguments.page or arguments.json:
+        raise CirclesError("--review shows the findings itself. Leave out --page and --json, or --review.")
+
+    def start() -> AuditReview:
+        setup = options.setup(arguments, None, CLASSIFIER)
+        session = setup.session()
+        return AuditReview(audit(session), session.dataset, session.cell.dataset.name, ANSWERS, setup.cache)
+
+    with closing(Server(arguments.port)) as server:
+        return serve(server, without_own_answers(start, arguments))
 
 
 def _as_json(findings: Audit) -> dict[str, Any]:
@@ -68,7 +91,8 @@ def _sections(findings: Audit, session: Session) -> list[str]:
         }
     lines = [f"{title}: {len(entries) or 'none'}{listing(entries, MOST_LISTED)}" for title, entries in sections.items()]
     return [
-        f"{len(session.dataset.pool):,} labelled images. --json lists every finding, and --page FILE shows them.",
+        f"{len(session.dataset.pool):,} labelled images. --json lists every finding, --page FILE shows them, and "
+        "--review lets you settle them.",
         *lines,
     ]
 

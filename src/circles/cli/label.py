@@ -16,7 +16,7 @@ from circles.labelling.class_folders import ClassFolders
 from circles.labelling.embedded import CLASSIFIER
 from circles.labelling.folder import list_images
 from circles.labelling.labeller import Labeller, require_shares
-from circles.labelling.review import PAGE, Doubt, write_page
+from circles.labelling.offline_page import PAGE, Doubt, write_page
 from circles.labelling.start import COVERAGE, REVIEW_BELOW, Start
 from circles.labelling.summary import Summary
 from circles.migrations.labels import adopt
@@ -117,7 +117,8 @@ class Outputs:
             for row, vector in [(rows[image], start.images.vectors[labeller._row(image)])]
         ]
         title = f"Review of {self._arguments.out.name}"
-        write_page(self._outputs["--page"], start.session, labeller._state.examples, doubts, title, summary.lines)
+        page, known = self._outputs["--page"], labeller._state.examples
+        write_page(page, start.session, known, doubts, title, summary.lines, "circles review")
         return len(doubts)
 
     def _class_folders(self) -> ClassFolders | None:

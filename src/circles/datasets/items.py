@@ -108,6 +108,7 @@ class Dataset:
     findings: list[Finding] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # each image that `bad_images: skip` left out, and why
     in_memory: MutableMapping[str, bytes] = field(default_factory=dict)  # images that have no file, by digest
+    dropped: dict[str, str] = field(default_factory=dict)  # a review's decisions to leave images out, by content hash
     shortcut: str = ""  # the name, among the items' `extras`, of a column that may stand in for the label
     # By image, the further columns of a table that lies beside class folders. They are only searched for groups.
     columns_beside: dict[str, tuple[tuple[str, str], ...]] = field(default_factory=dict)

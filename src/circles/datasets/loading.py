@@ -95,6 +95,7 @@ def whole(entries: Sequence[DatasetEntry], data_dir: Path, cache: Path, exif: st
     for number, (entry, more) in enumerate(zip(entries[1:], further, strict=True), 1):
         merging.append(dataset, more, entry, entry_numbers, number)
     _check_image_files(dataset, merging.with_shared_image_settings(entries), cache, skip=bad_images == "skip")
+    merging.leave_out_dropped(dataset, [more.dropped for more in further], entry_numbers)
     merging.keep_latest_labels(dataset, entry_numbers)
     dataset.findings += group_checks.check(dataset, entries, for_scores=False)
     if dataset.task == "classification":

@@ -53,6 +53,18 @@ def with_shared_image_settings(entries: Sequence[DatasetEntry]) -> DatasetEntry:
     return entries[0].model_copy(update=shared)
 
 
+def leave_out_dropped(dataset: Dataset, dropped: Sequence[Mapping[str, str]], entry_numbers: Mapping[str, int]) -> None:
+    """`dropped` has the decisions of each entry after the first. They hold for the entries before it."""
+    last_drop = {content: number for number, decisions in enumerate(dropped, 1) for content in decisions}
+    kept = [item for item in dataset.pool if entry_numbers[item.id] >= last_drop.get(item.content_hash, 0)]
+    if gone := len(dataset.pool) - len(kept):
+        dataset.findings.append(note("dropped", f"{gone:,} images are left out, as later data decides."))
+    dataset.pool = kept
+    dataset.dropped = {
+        content: what for decisions in (dataset.dropped, *dropped) for content, what in decisions.items()
+    }
+
+
 def keep_latest_labels(dataset: Dataset, entry_numbers: Mapping[str, int]) -> None:
     """Where several entries label an image, keeps the last label. A prediction never replaces a person's label."""
     by_person = {(item.digest, item.question) for item in dataset.pool if item.label_source != "predicted"}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from circles.api.session import Session
+from circles.datasets.decisions import has_settled_label, is_kept_copy
 from circles.datasets.items import Item, near_copies
 from circles.datasets.splits import folds
 from circles.evaluation.distances import outliers
@@ -45,7 +46,9 @@ def audit(session: Session) -> Audit:
     """The labeller's classifier judges each label without having seen it."""
     pool, classes, embedder = session.dataset.pool, session.dataset.classes, Embedder(session)
     examples = embedder.joined(pool, embedder.per_encoder(pool))
-    found = Audit(examples, near_copies(pool), [pool[row] for row in outliers(examples.vectors, examples.groups)])
+    copies = [group for group in near_copies(pool) if not all(map(is_kept_copy, group))]
+    far = [pool[row] for row in outliers(examples.vectors, examples.groups)]
+    found = Audit(examples, copies, [item for item in far if not has_settled_label(item)])
     if session.dataset.task != "classification":
         return found
     if any(item.label_source == "predicted" for item in pool):
@@ -77,6 +80,6 @@ def _suspects(learner: Learner, sizes: Counter[str]) -> Iterator[Suspect]:
         for row, chances in zip(fold, learner.without(fold).probabilities(examples.vectors[fold]), strict=True):
             item = examples.items[row]
             weighed = chances * counts.clip(max=counts[own := numbers[str(item.answer)]])
-            if weighed.argmax() != own and item.label_source == "sampled":
+            if weighed.argmax() != own and item.label_source == "sampled" and not has_settled_label(item):
                 scores = dict(zip(classes, (weighed / weighed.sum()).tolist(), strict=True))
                 yield Suspect(item, classes[weighed.argmax()], likeliest(scores))

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy as shallow_copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -193,6 +194,22 @@ class Labeller:
             return known
         self._classes, self._cached_state = [*self._classes, name], None
         return name
+
+    def remove_class(self, name: str) -> None:
+        """Takes back a class that was added later, and that no answer has."""
+        if name not in self._classes or name in self._start.classes or name in self._answers.values():
+            raise CirclesError(f"{name!r:.60} can't be removed: only a class that was added and has no answer can.")
+        self._classes, self._cached_state = [label for label in self._classes if label != name], None
+
+    def calibrate(self, source: "Labeller | None" = None) -> None:
+        """Updates the confidence of `result` and `sure`, by this labeller's answers or by those of its `copy`."""
+        self._last_assessment = (source or self)._state.assessment
+
+    def copy(self) -> Self:
+        """A labeller with the same answers, which goes on by itself. It shares what has been fitted."""
+        state, twin = self._state, shallow_copy(self)
+        twin._answers, twin._checks, twin._cached_state = dict(self._answers), dict(self._checks), state
+        return twin
 
     def results(self) -> list[Labelled]:
         """A row for each file, with the columns of `circles label` as attributes."""

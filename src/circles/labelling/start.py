@@ -9,6 +9,7 @@ import numpy as np
 
 from circles.api.session import Session
 from circles.datasets.custom.listing import DEFAULT_QUESTION
+from circles.datasets.decisions import NONE_OF_THESE
 from circles.datasets.entry import DatasetEntry
 from circles.datasets.items import Item
 from circles.errors import CirclesError
@@ -75,14 +76,19 @@ class Start:
 
     @cached_property
     def known(self) -> dict[str, str]:
-        """The label of each example that a person labelled in one way only, by digest."""
+        """The label of each example that a person labelled in one way only, by digest.
+
+        It is empty for an image that an earlier review found to be of none of the classes.
+        """
         given = {
             (item.digest, str(item.answer))
             for item in self.given.items
             if item.label_source != "predicted" and (self.has_classes or item.question == self.question)
         }
         labels_of = Counter(key for key, _ in given)
-        return {key: label for key, label in given if labels_of[key] == 1}
+        dropped = self.session.dataset.dropped
+        rejected = {item.digest: "" for item in self.images.items if dropped.get(item.content_hash) == NONE_OF_THESE}
+        return rejected | {key: label for key, label in given if labels_of[key] == 1}
 
     @cached_property
     def rows_of(self) -> dict[str, list[int]]:

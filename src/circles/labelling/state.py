@@ -41,7 +41,7 @@ class State:
         answered = {
             items[row].digest: (label or "", ANSWERED if label else REJECTED) for row, label in self.answers.items()
         }
-        return {digest: (label, KNOWN) for digest, label in self.start.known.items()} | answered
+        return {digest: (label, KNOWN if label else REJECTED) for digest, label in self.start.known.items()} | answered
 
     @cached_property
     def open_rows(self) -> np.ndarray:

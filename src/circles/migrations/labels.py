@@ -1,6 +1,7 @@
-"""Puts the outputs of `circles label` from commit f6f3b10 on today's record.
+"""Takes over the outputs of `circles label` from commit f6f3b10.
 
-That release noted its table only in the cache, and kept no record of the copies in its class folders.
+That release noted its table only in the cache, and kept no record of the copies in its class folders. Its pages took
+decisions, and kept them in the browser.
 """
 
 import csv
@@ -12,7 +13,7 @@ from typing import Protocol
 
 from circles.storage.cache import Cache
 from circles.storage.files import unguarded
-from circles.storage.outputs import Kind, Record, content_key
+from circles.storage.outputs import Kind, Record, begins_with, content_key, move_aside
 
 
 class ClassFolders(Protocol):
@@ -30,6 +31,16 @@ def adopt(table: Path, kind: Kind, cache: Path, folders: ClassFolders | None) ->
     if is_untouched and folders:
         _adopt_copies(table, folders)
     record.add(table, table if is_untouched else None)  # This comes last, so that a killed migration runs again.
+
+
+def keep_page_that_took_decisions(page: Path) -> str | None:
+    """Renames such a page, since only it can save the decisions that a browser still holds. It returns a note."""
+    if not (page.is_file() and begins_with(b'<button id="save"', within=8000)(page)):
+        return None
+    return (
+        f"{move_aside(page.resolve(), 'earlier')} Your browser may hold decisions from it that were never saved. To "
+        f"save them, open it in that browser and press S. If it shows none, rename it to {page.name} first."
+    )
 
 
 def _adopt_copies(table: Path, folders: ClassFolders) -> None:

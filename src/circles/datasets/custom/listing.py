@@ -52,6 +52,7 @@ class Listing:
     task: Task | None = None  # set if the format knows the task
     label_column: str = ""  # the label column's name, if the table has a header
     columns_beside: dict[str, tuple[tuple[str, str], ...]] = field(default_factory=dict)  # see `Dataset`
+    dropped: dict[str, str] = field(default_factory=dict)  # see `Dataset.dropped`
     findings: list[Finding] = field(default_factory=list)
 
     def labels(self) -> set[str]:
@@ -63,7 +64,7 @@ def as_dataset(listing: Listing, entry: DatasetEntry) -> Dataset:
     rows, task = listing.rows, task_of(listing, entry)
     findings = list(listing.findings)
     dataset = Dataset(listing.root, task, [], [], layout=listing.layout, findings=findings)
-    dataset.columns_beside = listing.columns_beside
+    dataset.columns_beside, dataset.dropped = listing.columns_beside, listing.dropped
     labelled_splits = {row.split for row in rows if row.answers}
     query_splits = {"test"} if "test" in labelled_splits else {"val", "test"}
     if labelled_splits in ({"val"}, {"test"}):  # as a benchmark often comes

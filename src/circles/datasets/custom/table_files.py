@@ -58,6 +58,7 @@ class Table:
     counts_from_zero: bool = False
     task: Task | None = None
     label_sources: dict[int, LabelSource] = field(default_factory=dict)  # by row number; other rows are sampled
+    dropped: dict[str, str] = field(default_factory=dict)  # see `Dataset.dropped`
 
     def records(self) -> list[dict[str, Any]]:
         return [dict(itertools.zip_longest(self.header, row[: len(self.header)])) for _, row in self.rows]

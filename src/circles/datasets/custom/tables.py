@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,17 +15,18 @@ from circles.datasets.custom.columns import Roles
 from circles.datasets.custom.listing import Listing, Row
 from circles.datasets.custom.source import Source, locate_images
 from circles.datasets.custom.table_files import Table
+from circles.datasets.decisions import CONTENT
 from circles.datasets.formats import FORMATS
 from circles.datasets.items import Task, attribute_name, divides_into_groups
 from circles.datasets.names import split_named, split_within
 from circles.errors import unknown
 from circles.findings import Finding, doubt, note, some, stop
 from circles.storage.files import mark_as_own, read_json, write_json
+from circles.storage.fingerprint import content_digests
 from circles.storage.hashing import digest
 from circles.storage.outputs import content_key
 
 EXTRA_CHARACTERS, EXTRA_COLUMNS = 100, 20
-CONTENT = "content_hash"  # the column in which the review page saves a hash of each image's file
 REVIEW_COLUMNS = {"reviewed", CONTENT}
 REVIEWED_FOLDERS = "v1/reviewed-folders"  # within the cache
 SAMPLED_ROWS = 20
@@ -124,6 +125,7 @@ def _add_rows(listing: Listing, source: Source, file: str, table: Table, split: 
     listing.counts_from_zero |= table.counts_from_zero
     listing.may_lack_choices |= table.may_lack_choices
     listing.task = listing.task or table.task
+    listing.dropped |= table.dropped
     listing.findings += table.findings
     several = "answers" in places and header[places["answers"]].strip().lower().endswith("s")
     lists = several or (answer_column is not None and _holds_lists(table, answer_column))
@@ -322,22 +324,11 @@ def remember_folder(folder: Path, cache: Path) -> None:
         write_json(entry, {"folder": name})
 
 
-def short_names(files: Iterable[Path], cache: Path) -> list[str]:
-    """Each file's path from the working folder, or only its name if the file lies elsewhere."""
-    here, names = Path.cwd(), []
-    is_above_home = here in Path.home().parents  # a path from there would reveal the user's name
-    for file in (Path(os.path.abspath(file)) for file in files):
-        folder = here if file.is_relative_to(here) and not is_above_home else file.parent
-        remember_folder(folder, cache)
-        names.append(f"./{file.relative_to(folder)}")  # so that no spreadsheet takes it for a formula
-    return names
-
-
 class SavedReview:
     """Finds the images of a CSV that the review page saved.
 
     The page may be sent to other people, so it holds only a short name and a content hash for each image.
-    `short_names` records in the cache the folders that those names are relative to.
+    `remember_folder` records in the cache the folders that those names are relative to.
     """
 
     def __init__(self, table: Path, cache: Path) -> None:
@@ -346,7 +337,10 @@ class SavedReview:
     def image(self, name: str, content: str) -> str:
         """The absolute path of the file that has this name and content."""
         for folder in self._folders:
-            if (file := folder / name).is_file() and content_key(file) == content:
+            if (file := folder / name).is_file() and content in (
+                content_key(file),
+                *content_digests([str(file)], None),
+            ):
                 return os.path.abspath(file)
         raise ValueError(
             f"no file {name:.100} has the content that was reviewed. Run this from the folder where the page was made, "

@@ -11,8 +11,10 @@ from dataclasses import replace
 from circles.datasets.answers import label_key
 from circles.datasets.custom import columns
 from circles.datasets.custom.table_files import Format, Numbered, Table
+from circles.datasets.decisions import CONTENT, DECISION, KEEPING, LEAVING
 from circles.datasets.entry import Columns
 from circles.datasets.items import REVIEWED, LabelSource
+from circles.errors import CirclesError
 from circles.storage.files import unguarded
 
 REVIEWED_COLUMN, REVIEW_PAGE_MARK = REVIEWED
@@ -42,15 +44,34 @@ def _as_plain(table: Table, named: Columns) -> Table:
     label_columns = [column for role in ("label", "answers") for column in columns.matches(table.header, role, named)]
     label_name = names[label_columns[0]] if label_columns else "label"
     rows: Numbered = []
-    label_sources = {}
+    label_sources, dropped = {}, {}
     for number, row in table.rows:
         # When circles writes a cell that looks like a formula, it puts an apostrophe in front.
         cells = [unguarded(cell) if isinstance(cell, str) else cell for cell in row]
         record = dict(zip(names, map(columns.text, cells), strict=False))
+        if (decision := _decision(record, f"{table.file}, row {number}")) in LEAVING:
+            dropped[record[columns.plain(CONTENT)]] = decision
+            continue
         label_sources[number] = _label_source(record, record.get(label_name, ""), holds_predictions)
         rows.append((number, cells))
-    expected = {name.strip() for name in table.header if columns.plain(name) in {*PREDICTION_COLUMNS, REVIEWED_COLUMN}}
-    return replace(table, rows=rows, label_sources=label_sources, expected=expected)
+    ours = {*PREDICTION_COLUMNS, REVIEWED_COLUMN, DECISION}
+    expected = {name.strip() for name in table.header if columns.plain(name) in ours}
+    return replace(table, rows=rows, label_sources=label_sources, expected=expected, dropped=dropped)
+
+
+def _decision(record: Mapping[str, str], where: str) -> str:
+    if record.get(REVIEWED_COLUMN, "").lower() != REVIEW_PAGE_MARK:
+        return ""
+    if (decision := record.get(DECISION, "").lower()) not in ("", *KEEPING, *LEAVING):
+        raise CirclesError(
+            f"{where}: {decision!r:.40} is no decision. Write one of: {', '.join((*KEEPING, *LEAVING))}."
+        )
+    if decision in LEAVING and not record.get(columns.plain(CONTENT)):
+        raise CirclesError(
+            f"{where}: an image is dropped by its `{CONTENT}`, which is missing. To leave out a file by its name, use "
+            "--exclude."
+        )
+    return decision
 
 
 def _label_source(record: Mapping[str, str], label: str, holds_predictions: bool) -> LabelSource:
