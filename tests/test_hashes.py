@@ -107,7 +107,8 @@ def test_every_unhashed_key_has_a_reason():
     reasons = WHERE_OR_HOW_FAST | ONLY_PLANNED_OR_SHOWN | HASHED_ELSEWHERE | CHECKED_AGAINST_THE_SERVER | set(LIMITS)
     reasons |= ONLY_FOR_LABELLING
     assert (ModelEntry.UNHASHED | EncoderEntry.UNHASHED | DatasetEntry.UNHASHED) - {"name"} - reasons == set()
-    assert Config.model_fields.keys() - Settings.model_fields.keys() == NO_CELL_READS | NAME_TABLES
+    assert Config.model_fields.keys() - Settings.model_fields.keys() == NO_CELL_READS | NAME_TABLES | {"metric"}
+    assert names(metric="fakes:note")["rices"] != names()["rices"]
 
 
 @pytest.mark.parametrize("change", [{"prompts": "short"}, {"max_tokens": 99}, {"constraints": "none"}])

@@ -66,23 +66,22 @@ def test_where_no_test_can_be_made_a_note_says_why(project):
     assert "No test: it has only one image in common with fake RICES." in (project.results / "table1.md").read_text()
 
 
-def test_a_difference_that_is_not_significant_says_what_could_be_detected(project):
+def test_a_difference_that_is_not_significant_gets_one_statement_of_its_size(project):
     project.set(methods=["rices", "muier"]).compute()
     (test,) = project.rows("table1.tests")
     assert test["difference"] == "0.00" and 40 < float(test["detectable"]) < 70
-    sentence = f"{test['n']} queries are too few to detect a difference under {float(test['detectable']):.0f} points"
-    assert sentence in (project.results / "table1.md").read_text()
+    sentence = f"RICES: MUIER +0.0 (95% interval {float(test['low']):+.1f} to {float(test['high']):+.1f})."
+    assert sentence in (table := (project.results / "table1.md").read_text()) and "detect" not in table
 
 
 def test_many_such_differences_share_one_note(project):
     project.set(
         datasets=[{"name": name, "path": "photos/"} for name in ("a", "b")], methods=["rices", "muier"]
     ).compute()
-    size = float(project.rows("table1.tests")[0]["detectable"])
+    span = "{:+.1f} to {:+.1f}".format(*(float(project.rows("table1.tests")[0][key]) for key in ("low", "high")))
     notes = [line for line in (project.results / "table1.md").read_text().splitlines() if "Not significant" in line]
     assert notes == [
-        f"- Not significant against RICES: 2 of 2 differences "
-        f"(12 queries are too few to detect a difference under {size:.0f} points)."
+        f"- Not significant against RICES: 2 of 2 differences, whose 95% intervals span {span} on a, {span} on b."
     ]
 
 

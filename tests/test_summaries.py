@@ -1,41 +1,52 @@
-"""The report's "In short" says nothing that the table's tests do not."""
+"""The report's "In short" says nothing that the stored tests do not."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from planted import first, result, results
 
-from circles.reporting import long_tables
-from circles.reporting.summaries import in_short
+from circles.experiments.decision import decisions
+from circles.reporting import decision_page, long_tables, summaries
 
 RICES, POOR = result("rices", first(60), 1000), result("none", first(20), 100)
 
 
+def in_short(experiment):
+    return [[*decision_page.sentences(decision), *summaries.of_tests(decision)] for decision in decisions(experiment)]
+
+
 def summary(*rows):
-    return " ".join(in_short(results(list(rows))))
+    return " ".join(in_short(results(list(rows)))[0])
 
 
 def test_the_cheapest_method_and_what_a_control_does():
     text = summary(RICES, POOR, result("rices+no-images", first(59), 200))
-    assert "no clear difference from it is vlm RICES+no-images (59.0%" in text
+    assert "not shown to be worse is vlm RICES+no-images (59.0%" in text
     assert "costs nothing" in text and "saves 80% of the tokens" in text
     assert "costs accuracy" in summary(RICES, result("rices+shuffled-labels", first(30)))
     assert "raises accuracy" in summary(RICES, result("rices+no-images", first(90), 200))
-    assert "every cheaper method is clearly worse" in summary(RICES, POOR)
-    assert "no method is cheaper" in summary(RICES, result("circles", first(20), 2000))
-    better = summary(RICES, result("circles", first(90), 2000), result("knn", first(85), 0, "no-vlm"))
-    assert "The cheapest method that is clearly better than vlm RICES is No VLM knn" in better
+    assert "every cheaper setting is shown to be worse" in summary(RICES, POOR)
+    assert "no setting is cheaper" in summary(RICES, result("circles", first(20), 2000))
+    better = summary(RICES, result("circles", first(90), 2000), result("knn", first(88), 0, "no-vlm"))
+    assert "not shown to be worse is No VLM knn (88.0%, no model call)" in better
 
 
 def test_ties_are_named():
-    advice, tie, _ = in_short(results([result("cascade", first(80), 0), result("knn", first(80), 0, "no-vlm")]))
-    assert "knn (80.0%, 0 tokens per query) shares" in advice and "vlm cascade and No VLM knn tie" in tie
+    text = summary(result("cascade", first(80), 0), result("knn", first(80), 0, "no-vlm"))
+    assert "knn (80.0%, no model call) shares" in text and "vlm cascade and No VLM knn tie" in text
     assert summary(result("rices", first(0)), result("none", first(0))).endswith("so all tie at 0.0%.")
 
 
+def test_where_there_is_nothing_to_choose_from():
+    assert "the only setting is vlm RICES" in summary(RICES, replace(result("best", first(99)), is_oracle=True))
+    assert "none is a setting to use" in summary(replace(RICES, only_for_study=True))
+    assert "different queries" in summary(RICES, result("none", first(20, 50)))
+
+
 @pytest.mark.parametrize("seed", range(30))
-def test_every_sentence_agrees_with_the_tests_csv(seed):
+def test_every_sentence_agrees_with_the_stored_tests(seed):
     rng, tokens = np.random.default_rng(seed), {"none": 10, "random": 50, "rices": 100, "circles": 200}
     rows = [
         result(method, rng.random(30) < rng.uniform(0.2, 0.9), cost, dataset=dataset)
@@ -44,38 +55,24 @@ def test_every_sentence_agrees_with_the_tests_csv(seed):
     ]
     experiment = results(rows)
     tests = {(row.dataset, row.method): row for row in long_tables.tests(experiment).itertuples()}
-    scores = {(row.dataset, row.method): row.scores.mean() for row in rows}
-
-    def sign(dataset, method, other="rices"):
-        """None if the CSV has no test of this pair."""
-        if method == "rices":
-            return -sign(dataset, other)
-        test = tests[dataset, method]
-        return np.sign(test.difference) * (test.p_corrected < 0.05) if other == "rices" else None
-
-    for sentence in in_short(experiment):
-        dataset = re.search(r"\b[Oo]n ([abc]),", sentence)[1]
-        named = [name.lower() for name in re.findall(r"vlm (\w+)", sentence)]
-        leaders = [method for method in tokens if scores[dataset, method] == max(scores[dataset, m] for m in tokens)]
-        if sentence.startswith("Against"):
-            for part in sentence.partition(", ")[2].split("; "):
-                said = {"clearly better": 1, "clearly worse": -1, "no clear difference": 0}[part.partition(":")[0]]
-                for name, difference in re.findall(r"(\w+) \(([+-][\d.]+)\)", part):
-                    assert sign(dataset, name.lower()) == said
-                    assert float(difference) == pytest.approx(tests[dataset, name.lower()].difference, abs=0.051)
-        elif "tie for" in sentence:
-            assert named == leaders
-        else:
-            assert named[0] == leaders[0] and ("shares" in sentence) == (len(leaders) > 1)
-            cheaper = [method for method in tokens if tokens[method] < tokens[named[0]]]
-            if "every cheaper method is clearly worse" in sentence:
-                assert {sign(dataset, method, named[0]) for method in cheaper} == {-1}
-            elif "no clear difference from it" in sentence:
-                assert sign(dataset, named[1], named[0]) == 0
-            elif "The cheapest" in sentence:
-                assert sign(dataset, named[2]) == ("is clearly better than" in sentence)
-            else:
-                assert "clear" not in sentence and ("no method is cheaper" in sentence) == (not cheaper)
+    advice = [decision_page.Advice(decision, [], "") for decision in decisions(experiment)]
+    stored = decision_page.frame(experiment, advice).set_index(["dataset", "method"])
+    for dataset, sentences in zip("abc", in_short(experiment), strict=True):
+        of_dataset = stored.loc[dataset]
+        best, *cheapest = (name.lower() for name in re.findall(r"vlm (\w+)", sentences[0]))
+        assert best == of_dataset["value"].round(6).idxmax() and "best" in of_dataset.at[best, "decision"]
+        not_worse = [method for method in tokens if not of_dataset.at[method, "p_corrected"] < 0.05]
+        assert [*cheapest, best][0] == not_worse[0] and "cheapest" in of_dataset.at[not_worse[0], "decision"]
+        for method in tokens.keys() - {best}:
+            if "rices" in (method, best):  # the table tests this pair too
+                in_table = tests[dataset, best if method == "rices" else method]
+                assert of_dataset.at[method, "p_corrected"] == in_table.p_corrected
+        for part in sentences[-1].partition(", ")[2].split("; "):
+            said = {"clearly better": 1, "clearly worse": -1, "no clear difference": 0}[part.partition(":")[0]]
+            for name, difference in re.findall(r"(\w+) \(([+-][\d.]+)\)", part):
+                test = tests[dataset, name.lower()]
+                assert np.sign(test.difference) * (test.p_corrected < 0.05) == said
+                assert float(difference) == pytest.approx(test.difference, abs=0.051)
 
 
 def test_the_average_has_a_test_of_its_own():

@@ -9,7 +9,7 @@ rule table:
     log:
         "results/logs/tables/{table}.log",
     wildcard_constraints:
-        table=dag.pattern(lambda layout: layout.table),
+        table=dag.pattern(lambda layout: layout.table and not layout.decides),
     localrule: True
     conda:
         dag.environment()
@@ -20,13 +20,24 @@ rule table:
         "{params.circles} table {params.spec} --log {log:q}"
 
 
+use rule table as table_and_decision with:
+    output:
+        report("results/{table}.csv", category="Tables", labels={"table": "{table}"}),
+        multiext("results/{table}", ".long.csv", ".tests.csv", ".md", ".tex"),
+        multiext("results/{table}", ".classes.csv", ".confusions.csv", ".groups.csv", ".wins.csv"),
+        multiext("results/{table}", ".decision.md", ".decision.csv"),
+    wildcard_constraints:
+        table=dag.pattern(lambda layout: layout.decides),
+    localrule: True  # `use rule` does not inherit this
+
+
 use rule table as selection_table with:
     output:
         report("results/{table}.csv", category="Tables", labels={"table": "{table}"}),
         multiext("results/{table}", ".tests.csv", ".md", ".tex"),
     wildcard_constraints:
         table=dag.pattern(lambda layout: layout.of_selections),
-    localrule: True  # `use rule` does not inherit this
+    localrule: True
 
 
 # This rule writes plain CSV files: the data behind a figure, the diagnostics, and the comparison with the paper.

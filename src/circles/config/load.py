@@ -178,7 +178,7 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
     is_path = (
         key in PATH_KEYS
         or (key == "prompts" and text not in ("full", "short"))
-        or (key in ("function", "backend") and ".py:" in text)
+        or (key in ("function", "backend", "metric") and ".py:" in text)
         or (
             key in ("model", "models", "encoder", "image_encoders")
             and (isinstance(value, Path) or _is_local_weights(text, folder))

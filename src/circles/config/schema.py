@@ -60,6 +60,7 @@ class Config(Settings):
     datasets: Annotated[list[DatasetEntry], Listed, Field(min_length=1)]
     models: Annotated[list[ModelEntry], Listed] = []
     methods: Annotated[list[MethodEntry], Listed, Field(min_length=1, validate_default=True)] = list(PAPER_METHODS)  # type: ignore[arg-type]
+    metric: Annotated[str, Field(pattern=r".+:\w+$")] | None = None
     shards: Count | None = None
     job_hours: Annotated[float, Field(ge=0.5)] = 24
     preflight: bool = True

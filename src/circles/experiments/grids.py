@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from circles import limits
@@ -12,6 +12,7 @@ from circles.config.settings import PLACEBOS, MethodEntry, Settings
 from circles.datasets.entry import DatasetEntry
 from circles.errors import CirclesError
 from circles.experiments.view import View, layout_named
+from circles.pipeline.stages.experiments import CellList
 from circles.prompts.templates import WORDINGS
 
 
@@ -61,6 +62,18 @@ class Design:
         if self.needs == "shortcut":
             return bool(dataset.shortcut)
         return self.needs != "questions" or dataset.task != "classification"
+
+
+def view_of(spec: CellList) -> View:
+    """The table of the config's methods and a user's own grid, whose title is its name, end in a decision."""
+    view = layout_named(spec.layout)
+    return replace(view, decides=bool(view.table) and spec.name in (*COMPARING, spec.title))
+
+
+def without_repeats(names: Sequence[str]) -> list[str]:
+    """Of the experiments that compare the same rows, only the first."""
+    first = next((name for name in COMPARING if name in names), None)
+    return [name for name in names if name == first or name not in COMPARING]
 
 
 class Axes(NamedTuple):

@@ -111,6 +111,12 @@ class PairedTests:
             {rows: tested_sum([(1 / len(rows), row, self.references[row]) for row in rows]) for rows in complete}
         )
 
+    def against(self, best: Result, rows: Sequence[Result]) -> dict[Result, Outcome]:
+        """Tests each other row against the best, as a further family. A pair that the table tests keeps its result."""
+        others = [row for row in rows if row is not best and len(set(best.clusters)) > 1]
+        family = corrected({row: tested(row, best) for row in others})
+        return {row: self.between([row], [best]) or outcome for row, outcome in family.items()}
+
     def between(self, rows: Sequence[Result], others: Sequence[Result]) -> Outcome | None:
         """The test of `rows` against `others`, which have a result per data set, if the experiment makes that test."""
         for tested_rows, references in ((rows, others), (others, rows)):

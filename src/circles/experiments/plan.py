@@ -1,5 +1,6 @@
 """Plans the cells of every experiment from a config."""
 
+import dataclasses
 import itertools
 import json
 import re
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import asdict, replace
 
+from circles import plugins
 from circles.config.load import explained
 from circles.config.schema import Config, ExperimentEntry, require_unique
 from circles.config.settings import MethodEntry, Settings
@@ -149,6 +151,8 @@ def plan_experiments(config: Config) -> dict[str, Experiment]:
     for name in config.report.include:
         if ALIASES.get(name, name) not in designs:
             raise CirclesError(f"report.include: {unknown('experiment', name, [*designs, *ALIASES])}")
+    if config.metric and not config.stored_only:
+        plugins.source_file(config.metric)  # a mistyped path is reported before any job starts
     experiments, catalogue = {}, Catalogue(config.stored_only)
     for name, design in designs.items():
         with explained(f"experiments.{name}" if name in entries else f"the settings of {name}"):
@@ -321,6 +325,8 @@ def _rows(
         repeats = [{"repeat": number} for number in range(variant.repeats)] if variant.repeats > 1 else [{}]
         kind = SelectionCell if of_selections else Cell
         cells = [kind.of(config, catalogue, dataset, model, entry, changes | repeat) for repeat in repeats]
+        if of_selections:  # A user's metric is for real answers.
+            cells = [dataclasses.replace(cell, metric=None) for cell in cells]
         values = variant.changes | dict(cells[0].settings)
         return Row(cells, variant.labels or {key: _plain(values[key]) for key in variant.changes})
 
@@ -373,4 +379,4 @@ def named(target: str, experiments: dict[str, Experiment], report: list[str]) ->
 
 def _is_figure(experiment: Experiment) -> bool:
     view = experiment.design.view
-    return bool(view.plot) and not (view.table or view.of_selections)
+    return bool(view.plot) and (view.long_csv or not (view.table or view.of_selections))

@@ -10,15 +10,17 @@ import numpy as np
 
 from circles.datasets import shortcuts
 from circles.datasets.items import Dataset, Item, Task
-from circles.evaluation import statistics, worst_group
+from circles.evaluation import own_metric, statistics, worst_group
 from circles.evaluation.metrics import clusters_of, f1_per_query, same_label
 from circles.evaluation.statistics import Clusters, Estimate
 from circles.experiments.names import Names
 from circles.models.usage import Tally
 from circles.pipeline import roles
-from circles.pipeline.artifacts import AnyArtifact, Artifact
+from circles.pipeline.answer_prompt import AnswerSettings
+from circles.pipeline.artifacts import LINKS, AnyArtifact, Artifact
+from circles.pipeline.calls import MethodSettings
 from circles.pipeline.records import Metrics
-from circles.pipeline.stages import weights
+from circles.pipeline.stages import listed, weights
 from circles.pipeline.stages.experiments import CellList, ListedRow
 from circles.pipeline.stages.items import facts_of, read_dataset
 from circles.pipeline.stages.thumbnails import THUMBNAILS
@@ -56,6 +58,9 @@ class Result:
     cost: float | None = None  # of the replies, if the model has a price
     shortcut: str = ""  # the data set's column that may stand in for the label
     is_oracle: bool = False  # the queries' true labels have a part in its answers, so its score is an upper bound
+    only_for_study: bool = False  # a placebo, a corrupted pool, or selections that exist only for these queries
+    own_metric: str = ""  # the name of the user's metric
+    latency: float | None = None  # the seconds of one query's model calls, if they were timed
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -67,7 +72,8 @@ class Result:
 
     @property
     def main_metric(self) -> str:
-        return main_metric(self.task)
+        """The one that is tested."""
+        return self.own_metric or main_metric(self.task)
 
     @property
     def is_scored(self) -> bool:
@@ -139,6 +145,14 @@ class Result:
         counts = np.array([run.tokens for run in self.runs], float).mean(axis=0)
         return counts * np.nan if any(tally.uncounted for tally in self.replies.values()) else counts
 
+    @cached_property
+    def price(self) -> float | None:
+        """The cost of one query, at the row's mean price per token. `cost` also covers the tuning of `auto`."""
+        if not self.tokens.mean():
+            return 0
+        billed = sum(tally.prompt_tokens + tally.completion_tokens for tally in self.replies.values())
+        return None if self.cost is None else self.cost / max(1, billed) * float(self.tokens.mean())
+
     def shared_with(self, other: "Result") -> tuple[np.ndarray, np.ndarray]:
         """The positions of the shared queries in this row and in the other."""
         places = {id: index for index, id in enumerate(other.runs[0].ids)}
@@ -154,8 +168,13 @@ class Result:
     def outcomes(self, other: "Result") -> np.ndarray:
         """Per shared query: 1 for a win, -1 for a loss, or 0. Over seeds, the row that is right more often wins."""
         ours, theirs = self.shared_with(other)
-        signs: np.ndarray = np.sign((self.scores[ours] - other.scores[theirs]).round(9))
+        signs: np.ndarray = np.sign((self._rightness[ours] - other._rightness[theirs]).round(9))
         return signs
+
+    @cached_property
+    def _rightness(self) -> np.ndarray:
+        """How often each labelled query is right. With a user's metric, that takes the full score."""
+        return np.mean([np.equal(run.per_query[self.main_metric], 1) for run in self.runs], axis=0)
 
     def named(self, with_model: bool = True) -> str:
         """The row's name in CSV files."""
@@ -198,6 +217,17 @@ class Results:
         return f"{numbered[1].title()} {numbered[2]}: {title}" if numbered and title != name else title
 
     @property
+    def own_metric(self) -> str:
+        """The name of the user's metric, if the config has one."""
+        cells = (self.artifact.inputs.get(row.metrics[0]) for row in self.spec.rows[:1] if row.metrics)
+        return next((own_metric.name_of(cell.settings.own) for cell in cells if cell and cell.settings.own), "")
+
+    @property
+    def main_metrics(self) -> list[str]:
+        """The metrics that are tested, over all kinds of data set."""
+        return [self.own_metric] if self.own_metric else ["acc", "em"]
+
+    @property
     def has_chosen_ids(self) -> bool:
         return self.artifact.has(THUMBNAILS) and bool(self.artifact.parent(THUMBNAILS).settings.ids)
 
@@ -228,7 +258,31 @@ class Results:
             sum(filter(None, costs)) if self.spec.prices and runs and None not in costs else None,
             facts.shortcut,
             row.is_oracle,
+            _is_only_for_study(cells[0]),
+            self.own_metric,
+            _latency(cells[0], abouts[0].replies, len(runs[0].tokens)) if runs else None,
         )
+
+
+def _is_only_for_study(cell: AnyArtifact) -> bool:
+    for artifact in cell.lineage(links=LINKS):
+        settings = artifact.settings
+        if artifact.stage is listed.STAGE or (isinstance(settings, AnswerSettings) and settings.shuffle_labels):
+            return True
+        if isinstance(settings, MethodSettings):
+            studied = settings.random_counterfactuals, settings.shuffled_captions, settings.pool.shortcut_strength
+            if settings.pool.label_noise or any(value is not None for value in studied):
+                return True
+    return False
+
+
+def _latency(cell: AnyArtifact, replies: Mapping[str, Tally], queries: int) -> float | None:
+    """As if one query's calls came one after the other. A strategy's trials on the pool are no part of a query."""
+    places = {artifact.place for artifact in cell.lineage() if not artifact.stage.of_pool}
+    tallies = [tally for place, tally in replies.items() if place in places]
+    if not all(tally.timed for tally in tallies):
+        return None
+    return sum(tally.milliseconds / tally.timed * tally.replies for tally in tallies) / 1000 / max(1, queries)
 
 
 def main_metric(task: Task) -> str:

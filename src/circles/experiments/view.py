@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 VIEW_PACKAGES = ("circles.reporting.figures", "circles.reporting.tables")
 ANALYSES = (".classes.csv", ".confusions.csv", ".groups.csv", ".wins.csv")
+DECISION = (".decision.md", ".decision.csv")
 Detail = tuple[str, "DataFrame"]  # a collapsible table in the report, with its title
 
 
@@ -53,6 +54,8 @@ class View:
     showcase: bool = False  # the view shows single queries, of one model on one data set
     of_selections: bool = False  # stand-in learners answer in place of the VLM, and the table scores the examples
     for_grids: bool = False  # the view suits any grid, so a config's `layout` may name it
+    long_csv: bool = False  # it has a table, but its main CSV file is the figure's data
+    decides: bool = False  # it also says which row to use; see `grids.view_of`
 
     @property
     def suffixes(self) -> list[str]:
@@ -60,6 +63,7 @@ class View:
             return [".md"]
         data = [".csv", ".long.csv", ".tests.csv", ".md", ".tex", *ANALYSES] if self.table else [".csv"]
         data += [".tests.csv", ".md", ".tex"] if self.of_selections else []
+        data += DECISION if self.decides else ()
         return [*data, *([".pdf", ".png", ".svg"] if self.plot else [])]
 
     def files(self, name: str) -> list[Path]:
@@ -67,7 +71,7 @@ class View:
 
     def plot_data(self, name: str) -> Path:
         """The CSV file from which the experiment's figure is drawn."""
-        return results_folder() / f"{name}{'.long' if self.table else ''}.csv"
+        return results_folder() / f"{name}{'.long' if self.table and not self.long_csv else ''}.csv"
 
 
 @cache

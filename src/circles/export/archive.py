@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import shutil
 import tempfile
 import zipfile
@@ -39,6 +40,7 @@ from circles.storage.files import read_json, read_jsonl, read_text, write_json, 
 from circles.storage.hashing import digest
 from circles.storage.outputs import Kind, Output
 
+log = logging.getLogger("circles")
 CONFIG = Path("config.yaml")
 FILE_DATE = (2020, 1, 1, 0, 0, 0)  # a zip has no time zone, and Snakemake refuses inputs from the future
 MARK = b"Results of circles"
@@ -78,6 +80,9 @@ def write(
     privacy = Privacy.of(cell.predictions for experiment in planned.values() for cell in experiment.cells)
     privacy.add_places([config.cache_dir, config.data_dir])
     included = [name for name in config.report.include if ALIASES.get(name, name) in names] or list(names)
+    if config.metric:
+        log.warning("An export holds no code, so its tables have the standard scores, and not your `metric`.")
+    settings = {key: value for key, value in settings.items() if key != "metric"}
     portable = Portable(settings | {"report": {**settings.get("report", {}), "include": included}}, privacy)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)

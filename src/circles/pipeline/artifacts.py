@@ -85,7 +85,7 @@ class RuntimeConfig(Stored):
     is_model: bool = False
     place: str = ""  # where the data or a file of selections lies
     fetched: bool = False
-    function: str = ""  # a user's method
+    function: str = ""  # a user's method or metric
 
 
 @dataclass(eq=False)

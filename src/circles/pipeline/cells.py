@@ -65,6 +65,7 @@ class Cell:
     parameters: Mapping[str, Any]  # the method's keywords that are not top-level settings
     data_dir: Path
     catalogue: Catalogue = field(compare=False)
+    metric: str | None = None  # a user's function
     or_vote: bool = False
     query_seed: int | None = None  # where `seed` must not choose other queries
     route: Route | None = None  # in a cascade, the VLM gets only the queries that the classifier is unsure of
@@ -111,7 +112,7 @@ class Cell:
                 )
             if not CONTROLS[control].items() <= dict(settings).items():
                 raise CirclesError(f"methods: the settings of {entry.name} undo its '+{control}'. Remove one of them.")
-        return cls(dataset, model, entry, settings, parameters, config.data_dir, catalogue)
+        return cls(dataset, model, entry, settings, parameters, config.data_dir, catalogue, config.metric)
 
     def redrawn(self, step: int) -> "Cell":
         """The same cell with the seed raised by `step`, but with the same queries."""
@@ -130,7 +131,11 @@ class Cell:
     def metrics(self) -> Artifact[metrics.MetricSettings, Metrics]:
         settings = metrics.MetricSettings(scoring=self.settings.scoring)
         words = [self.model_name, self.method.name]
-        return self.plan(metrics.STAGE, words, settings, {roles.PREDICTIONS: self.predictions})
+        settings.own = (
+            self.metric and Path(self.metric).name
+        )  # Like any helper's code, the file's is checked, not hashed.
+        unhashed = RuntimeConfig(function=self.metric or "")
+        return self.plan(metrics.STAGE, words, settings, {roles.PREDICTIONS: self.predictions}, unhashed=unhashed)
 
     @cached_property
     def items(self) -> Artifact[items.ItemSettings, items.Sides]:

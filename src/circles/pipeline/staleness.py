@@ -135,5 +135,6 @@ class Staleness:
         if not (artifact.unhashed.function and self.stored_only):
             return bool(artifact.unhashed.function)
         with suppress(CirclesError):
-            return bool(plugins.identity(artifact.unhashed.function) == artifact.settings.code)
+            identity = plugins.identity(artifact.unhashed.function)
+            return artifact.stage.from_results or bool(identity == artifact.settings.code)
         return False

@@ -11,7 +11,7 @@ import pandas as pd
 from circles.datasets.answers import open_answer
 from circles.datasets.items import divides_into_groups
 from circles.experiments.references import pairs
-from circles.experiments.results import Result, Results, mean_per_cent
+from circles.experiments.results import Result, Results, main_metric, mean_per_cent
 from circles.experiments.view import ANALYSES, Detail
 from circles.pipeline import roles
 from circles.pipeline.stages.sources import entry_of
@@ -59,7 +59,8 @@ def predicted_labels(result: Result) -> list[list[str]]:
         )
 
     return [
-        list(map(counted_as, result.answers(run), labels, run.per_query[result.main_metric])) for run in result.runs
+        list(map(counted_as, result.answers(run), labels, run.per_query[main_metric(result.task)]))
+        for run in result.runs
     ]
 
 

@@ -24,16 +24,23 @@ TEST_COLUMNS = [
 ]
 AVERAGE_SCORE = "average_em"  # the metric in the test of a mean over data sets
 MARKED_AS, STAND_IN = "marked_as", "stand-in"  # the column that marks oracles and stand-ins, and the latter's mark
+PRICE = "cost_per_1000"  # queries
 TOO_FEW = "too few queries to show any difference"
 
 # Two decimals would round these to zero.
-FORMATS = dict.fromkeys(["p", "p_corrected", "average_p", "average_p_corrected"], "{:.4g}") | {"cost": "{:.6f}"}
+FORMATS = dict.fromkeys(["p", "p_corrected", "average_p", "average_p_corrected"], "{:.4g}") | dict.fromkeys(
+    ["cost", PRICE], "{:.6f}"
+)
 BETWEEN_SEEDS = "|"
 NUMBERS = ("value", "low", "high", "tokens", "difference", "difference_low", "difference_high", *FORMATS)
 
 
 def varied_columns(results: list[Result]) -> list[str]:
     return list(dict.fromkeys(key for result in results for key in result.varied))
+
+
+def price_of(result: Result) -> float | None:
+    return None if result.price is None else 1000 * result.price
 
 
 def long(results: list[Result], layout: View) -> pd.DataFrame:
@@ -47,6 +54,7 @@ def long(results: list[Result], layout: View) -> pd.DataFrame:
             "predictions": result.predictions,
             "tokens": result.tokens.mean() if result.runs else None,
             "cost": result.cost,
+            PRICE: price_of(result) if result.runs else None,
         }
         measured = _measured(result, layout) if result.runs else []
         rows += [common | measure for measure in measured]
@@ -54,7 +62,7 @@ def long(results: list[Result], layout: View) -> pd.DataFrame:
             metric = layout.table.metrics(result.task)[0] if layout.table else result.main_metric
             rows.append(common | {"metric": metric, "n": 0, "note": result.obstacle or "its queries have no labels"})
         index += [result] * (len(measured) or 1)
-    cost_columns = ["tokens", "cost"] if any(result.cost is not None for result in results) else ["tokens"]
+    cost_columns = ["tokens", "cost", PRICE] if any(result.cost is not None for result in results) else ["tokens"]
     seed_columns = SEED_COLUMNS if any(result.seeds_asked > 1 for result in results) else []
     columns = [*LONG_COLUMNS, *varied_columns(results), *cost_columns, "note", *seed_columns]
     frame = pd.DataFrame(rows, pd.Index(index, object), columns, object)
@@ -105,7 +113,7 @@ def tests(results: Results) -> pd.DataFrame:
         pair = Pair(result, paired.references[result])
         rows.append((pair, test_row(pair, outcome) | {"metric": WORST_GROUP}))
     shape = layout_named(results.spec.layout).table
-    for (first, *_), outcome in paired.averages.items() if shape and shape.averages else ():
+    for (first, *_), outcome in paired.averages.items() if shape and shape.averages and not results.own_metric else ():
         pair = Pair(first, paired.references[first])
         rows.append((pair, test_row(pair, outcome) | {"dataset": "", "metric": AVERAGE_SCORE}))
     return frame_of_tests(rows, results, TEST_COLUMNS).astype({"detectable": float})

@@ -79,8 +79,8 @@ def message(text: str, size: Size) -> Figure:
     return figure
 
 
-def main_scores(long: pd.DataFrame, *further_metrics: str) -> pd.DataFrame:
-    return long[long["metric"].isin(["acc", "em", *further_metrics])]
+def main_scores(long: pd.DataFrame, results: Results, *further_metrics: str) -> pd.DataFrame:
+    return long[long["metric"].isin([*results.main_metrics, *further_metrics])]
 
 
 def with_gains(scores: pd.DataFrame) -> pd.DataFrame:

@@ -12,21 +12,19 @@ import pandas as pd
 from PIL import Image
 
 from circles.evaluation.calibration import calibration_error, reliability
-from circles.evaluation.statistics import ALPHA
-from circles.experiments.grids import COMPARING
+from circles.experiments.grids import COMPARING, view_of, without_repeats
 from circles.experiments.references import Pair
-from circles.experiments.results import WORST_GROUP, Result, Results, origin_table
+from circles.experiments.results import WORST_GROUP, Result, Results, main_metric, origin_table
 from circles.experiments.selection_scores import METRICS
 from circles.experiments.view import layout_named
 from circles.pipeline.artifacts import NO_MODEL, AnyArtifact, Artifact, results_folder
 from circles.pipeline.prompt_runner import AskingSettings
 from circles.pipeline.stages import experiments, items, sources, thumbnails, weights
 from circles.pipeline.stages.experiments import Contents
-from circles.reporting import long_tables, result_files, summaries, verdict_page, wide_table
+from circles.reporting import decision_page, long_tables, result_files, summaries, verdict_page, wide_table
 from circles.reporting.browser import Browser
 from circles.reporting.privacy import Privacy, private_columns, public_notes, render
 from circles.reporting.selection_table import SelectionTable
-from circles.reporting.table_notes import detection_limit
 from circles.storage.hashing import digest
 
 PIXELS_PER_INCH = 150  # of a figure on the page, so that its 7-point text is 14 pixels high
@@ -72,7 +70,7 @@ def report(spec: Artifact[Contents, None]) -> None:
         privacy,
         confidence=confidence_figure(compared.rows if compared else []),
         verdict=_verdict(spec, included),
-        findings=summaries.in_short(compared) if compared else [],
+        findings=_in_short(included),
         sections=list(map(_section, included)),
         browser=browser.data(),
         links=browser.links,
@@ -80,6 +78,34 @@ def report(spec: Artifact[Contents, None]) -> None:
         **_provenance(spec, privacy),
     )
     result_files.write_text(results_folder() / "report.html", html)
+
+
+@dataclass
+class Finding:
+    """A grid's decision on one data set."""
+
+    title: str  # empty where the report has only one grid, or for a grid's further data sets
+    sentences: list[str]
+    table: tuple[list[str], list[list[str]]] | None
+    python: str
+
+
+def _in_short(included: list[Results]) -> list[Finding]:
+    """A user's own grids come first."""
+    names = without_repeats([results.spec.name for results in included if view_of(results.spec).decides])
+    grids = sorted(
+        (results for results in included if results.spec.name in names), key=lambda grid: grid.spec.name in COMPARING
+    )
+    return [
+        Finding(
+            results.title if len(grids) > 1 and not number else "",
+            [*advice.sentences, *summaries.of_tests(advice.decision)],
+            None if advice.decision.why_none else decision_page.table(advice.decision),
+            advice.python,
+        )
+        for results in grids
+        for number, advice in enumerate(decision_page.advice_of(results))
+    ]
 
 
 def _verdict(spec: Artifact[Contents, None], included: list[Results]) -> verdict_page.Page:
@@ -121,7 +147,6 @@ def _paired_tests(tests: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
             "Wins, losses": f"{test.wins}, {test.losses}" if is_of_score else "",
             "p": f"{test.p:.3g}",
             "Corrected p": f"{test.p_corrected:.3g}",
-            "Note": detection_limit([test.n], [test.detectable]) if is_of_score and test.p_corrected >= ALPHA else "",
         }
 
     rows = list(map(shown, tests.index, tests.itertuples()))
@@ -177,7 +202,7 @@ def confidence_figure(results: list[Result]) -> Picture | None:
             names = [row.describe(with_model=len({row.model for row in rows} - {NO_MODEL}) > 1) for row in rows]
             styles = plotting.styles_by_name(names, rows[0].shown)
             for result, style in zip(rows, map(styles.__getitem__, names), strict=True):
-                pairs = zip(result.runs[0].confidences, result.runs[0].per_query[result.main_metric], strict=True)
+                pairs = zip(result.runs[0].confidences, result.runs[0].per_query[main_metric(result.task)], strict=True)
                 confidences, right = np.array([pair for pair in pairs if pair[0] is not None]).T
                 label = f"{result.describe()} ({100 * calibration_error(confidences, right):.1f})"
                 reliability_axes.plot(

@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import numpy as np
-
 from circles.config.settings import PLACEBOS
+from circles.experiments.decision import Decision, score
 from circles.experiments.grids import PAIR
 from circles.experiments.paired_tests import Outcome, PairedTests
 from circles.experiments.results import Result, Results
-from circles.models.usage import money
 from circles.pipeline.artifacts import NO_MODEL
 
 CONTROLS = {"+no-images": "Leaving the examples' images out", "+shuffled-labels": "Shuffling the examples' labels"}
@@ -23,101 +21,24 @@ def joined(texts: Iterable[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
-def in_short(results: Results) -> list[str]:
-    """For each data set: which method to use, any tie for the highest score, and what the tests show.
-
-    Oracles are left out, since nobody can use one on a new image.
-    """
-    tests, by_dataset = PairedTests(results), defaultdict(list)
-    for result in (result for result in results.rows if result.is_scored and not result.is_oracle):
-        by_dataset[result.dataset].append(result)
-    return [sentence for rows in by_dataset.values() for sentence in _Ranking(rows, tests).sentences()]
+def of_tests(decision: Decision) -> list[str]:
+    """What the table's tests show on the decision's data set: the rows against their reference, and the controls."""
+    rows = [row for row in decision.rows if not row.is_oracle]
+    subject = next(iter(rows), None) if decision.why_none else decision.best
+    return list(_Findings(rows, decision.tests, subject).sentences()) if subject and any(map(score, rows)) else []
 
 
-def _score(result: Result) -> float:
-    return round(100 * float(result.scores.mean()), 9)
+class _Findings:
+    """The rows of one data set that share the reference of `subject`."""
 
-
-def _price(result: Result) -> float | None:
-    """The cost of one query, at the row's mean price per token. The row's `cost` also covers the tuning of `auto`."""
-    if not result.tokens.mean():
-        return 0
-    billed = sum(tally.prompt_tokens + tally.completion_tokens for tally in result.replies.values())
-    return None if result.cost is None else result.cost / max(1, billed) * float(result.tokens.mean())
-
-
-def _expense(result: Result) -> tuple[float, float]:
-    """Money decides, and then tokens. A model without a price counts as free, like a local model."""
-    return round(_price(result) or 0, 12), result.tokens.mean()
-
-
-def _cheapest(rows: Iterable[Result]) -> Result:
-    # A tie goes to a baseline, so that a cascade which never asked its VLM gets no credit for the probe's work.
-    return min(rows, key=lambda result: (_expense(result), -_score(result), result.model != NO_MODEL))
-
-
-class _Ranking:
-    """The rows of one data set."""
-
-    def __init__(self, rows: list[Result], tests: PairedTests) -> None:
-        self.rows, self.tests, self.dataset = rows, tests, rows[0].shown(rows[0].dataset)
-        self.leaders = [row for row in rows if _score(row) == max(map(_score, rows))]
-        self.best = _cheapest(self.leaders)
-        self.reference = tests.references.get(self.best, self.best)
+    def __init__(self, rows: list[Result], tests: PairedTests, subject: Result) -> None:
+        self.rows, self.tests, self.reference = rows, tests, tests.references.get(subject, subject)
         self.tested = [row for row in rows if tests.references.get(row) is self.reference]
-        self.has_tokens = not any(np.isnan(row.tokens).any() for row in rows)
-        self.in_money = self.has_tokens and any(map(_price, rows))
 
     def sentences(self) -> Iterator[str]:
-        if not _score(self.best):
-            yield f"On {self.dataset}, no method answers any query correctly, so all tie at 0.0%."
-            return
-        yield f"On {self.dataset}, {self._advice()}{self._caveats()}"
-        if len(self.leaders) > 1:
-            names = joined(row.describe() for row in self.leaders)
-            yield f"On {self.dataset}, {names} tie for the highest score, {_score(self.best):.1f}%."
         yield from self._against_reference("", self.tests.scores)
         yield from self._against_reference(", in the worst group", self.tests.worst_groups)
         yield from self._controls()
-
-    def _facts(self, result: Result) -> str:
-        facts = [f"{_score(result):.1f}%", *([f"{result.tokens.mean():,.0f} tokens per query"] * self.has_tokens)]
-        if self.in_money and result.model != NO_MODEL:
-            price = _price(result)
-            facts.append("no price" if price is None else f"cost {money(1000 * price)} per 1,000 queries")
-        return f"{result.describe()} ({', '.join(facts)})"
-
-    def _advice(self) -> str:
-        best, tests, is_tied = self.best, self.tests, len(self.leaders) > 1
-        highest = f"{self._facts(best)} {'shares' if is_tied else 'has'} the highest score"
-        if not self.has_tokens:
-            return f"{highest}. Which is the cheapest is unknown, since a server reported no tokens."
-        # A method is good enough if it stands to the reference as the best method does.
-        is_better = best in tests.scores and tests.scores[best].sign > 0
-        good = [row for row in self.tested if tests.scores[row].sign >= is_better] + [self.reference] * (not is_better)
-        if (cheapest := _cheapest([best, *good])) is best:
-            cheaper = [tests.between([row], [best]) for row in self.rows if _expense(row) < _expense(best)]
-            if not cheaper:
-                return f"{highest}, and no method is cheaper."
-            is_clear = all(outcome and outcome.sign < 0 for outcome in cheaper)
-            return f"{highest}, and every cheaper method is clearly worse." if is_clear else f"{highest}."
-        if outcome := tests.between([cheapest], [best]):
-            return (
-                f"{highest}. The cheapest method with no clear difference from it is {self._facts(cheapest)}, which "
-                f"with {outcome.n:,} queries may be up to {-outcome.difference.low:.0f} points behind."
-            )
-        standing = "is clearly better than" if is_better else "has no clear difference from"
-        return f"{highest}. The cheapest method that {standing} {self.reference.describe()} is {self._facts(cheapest)}."
-
-    def _caveats(self) -> str:
-        text, related = "", {self.reference, *self.tested}
-        if any(row not in related and _expense(row) < _expense(self.best) for row in self.rows):
-            wanted = f"{{model: {self.best.model}, method: {self.best.method}}}"
-            text += f" Some cheaper rows have another reference. To test them too, set `against: {wanted}`."
-        unpriced = dict.fromkeys(row.shown(row.model) for row in self.rows if self.in_money and _price(row) is None)
-        if unpriced:
-            text += f" This counts {joined(unpriced)} as free. If a model costs money, give it a `price`."
-        return text
 
     def _against_reference(self, where: str, outcomes: Mapping[Result, Outcome]) -> Iterator[str]:
         by_sign = defaultdict(list)
@@ -138,7 +59,7 @@ class _Ranking:
                     effect = {1: "raises accuracy", -1: "costs accuracy", 0: "costs nothing detectable"}[outcome.sign]
                     effect += f" ({outcome})"
                 else:
-                    effect = f"changes the score by {_score(row) - _score(plain):+.1f} points"
+                    effect = f"changes the score by {score(row) - score(plain):+.1f} points"
                     effect += f" (for a test, set `against: {plain.method}`)"
                 if suffix == "+no-images" and plain.tokens.mean() > 0:
                     effect += f", and saves {1 - row.tokens.mean() / plain.tokens.mean():.0%} of the tokens"

@@ -8,10 +8,10 @@ import pandas as pd
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 from tabulate import tabulate
 
+from circles.experiments.grids import view_of
 from circles.experiments.results import Results
-from circles.experiments.view import layout_named
 from circles.pipeline.artifacts import results_folder
-from circles.reporting import error_analysis, long_tables, result_files, wide_table
+from circles.reporting import decision_page, error_analysis, long_tables, result_files, wide_table
 from circles.reporting.long_tables import to_csv
 from circles.reporting.markdown import escaped, plain_table
 from circles.reporting.privacy import Privacy, public_notes
@@ -41,7 +41,7 @@ _LATEX = UnicodeToLatexEncoder(
 
 
 def write_table(results: Results) -> None:
-    spec, layout = results.spec, layout_named(results.spec.layout)
+    spec, layout = results.spec, view_of(results.spec)
     if spec.why_empty:
         log.warning("%s does not apply: %s.", spec.name, spec.why_empty)
     files: dict[str, str | pd.DataFrame]
@@ -54,8 +54,12 @@ def write_table(results: Results) -> None:
             ".tests.csv": long_tables.averages_as_columns(tests),
             ".md": markdown(table),
             ".tex": latex(table),
-            ".csv": table.wide,
+            ".csv": long_tables.with_tests(results, layout) if layout.long_csv else table.wide,
         }
+        if layout.decides:
+            advice = decision_page.advice_of(results)
+            files[".decision.md"] = Privacy().text(decision_page.markdown(results, advice))
+            files[".decision.csv"] = decision_page.frame(results, advice)
     elif layout.of_selections:
         selections = SelectionTable(results)
         table = _without_private_text(selections.build(), results)

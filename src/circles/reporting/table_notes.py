@@ -141,7 +141,7 @@ def dagger(tests: pd.DataFrame) -> list[str]:
 
 
 def of_tests(results: Results, tests: pd.DataFrame) -> list[str]:
-    """Why a test is missing, and how large a difference the tests that found none could have detected."""
+    """Why a test is missing, and how large the differences that are not significant may be."""
     return [
         *of_missing_tests(results, tests),
         *_not_significant(results, tests),
@@ -177,6 +177,7 @@ def few_seeds(tests: pd.DataFrame) -> list[str]:
 
 
 def _not_significant(results: Results, tests: pd.DataFrame) -> list[str]:
+    """The interval alone says how large such a difference may still be."""
     unclear = tests[tests["p_corrected"] >= statistics.ALPHA]
     if unclear.empty:
         return []
@@ -185,27 +186,20 @@ def _not_significant(results: Results, tests: pd.DataFrame) -> list[str]:
         several_models = len({result.model for result in results.rows}) > 1
         where = f" on {results.shown(unclear['dataset'].iloc[0])}" * (tests["dataset"].nunique() > 1)
         differences = (
-            f"{pair.result.describe(with_model=several_models)} {value:+.1f}{where}"
-            for pair, value in unclear["difference"].items()
+            f"{pair.result.describe(with_model=several_models)} {test['difference']:+.1f}{where} (95% interval "
+            f"{test['low']:+.1f} to {test['high']:+.1f})"
+            for pair, test in zip(unclear.index, unclear.to_dict("records"), strict=True)
         )
-        return [f"{start}: {', '.join(differences)} ({detection_limit(unclear['n'], unclear['detectable'])})."]
+        return [f"{start}: {', '.join(differences)}."]
     # A list of every difference would be longer than the table. The tests' CSV file has them all.
-    by_limit: dict[str, list[str]] = {}
-    for dataset, rows in unclear.groupby("dataset", sort=False):
-        by_limit.setdefault(detection_limit(rows["n"], rows["detectable"]), []).append(results.shown(str(dataset)))
-    limits = (f"on {', '.join(datasets)}, " * (len(by_limit) > 1) + limit for limit, datasets in by_limit.items())
-    return [f"{start}: {len(unclear)} of {tests['p'].count()} differences ({'; '.join(limits)})."]
-
-
-def detection_limit(query_counts: Collection[int], detectable: Collection[float]) -> str:
-    """Says how large a difference these tests could detect. A size is NaN if its test could detect none."""
-    counts = " to ".join(dict.fromkeys(f"{count:,}" for count in (min(query_counts), max(query_counts))))
-    sizes = [size for size in detectable if not np.isnan(size)]
-    if not sizes:
-        return f"{counts} queries are too few to detect any difference"
-    points = " to ".join(dict.fromkeys(f"{size:.{int(size < 10)}f}" for size in (min(sizes), max(sizes))))
-    text = f"{counts} queries are too few to detect a difference under {points} points"
-    return text if len(sizes) == len(detectable) else f"{text}, or any difference in some rows"
+    spans = (
+        f"{rows['low'].min():+.1f} to {rows['high'].max():+.1f}"
+        + f" on {results.shown(str(dataset))}" * (tests["dataset"].nunique() > 1)
+        for dataset, rows in unclear.groupby("dataset", sort=False)
+    )
+    return [
+        f"{start}: {len(unclear)} of {tests['p'].count()} differences, whose 95% intervals span {', '.join(spans)}."
+    ]
 
 
 def of_data(results: Results) -> list[str]:

@@ -57,10 +57,11 @@ class _Grid:
         self.long = long.reset_index(drop=True).assign(row=[self.numbers[name] for name in self._names(long)])
         tasks = {result.dataset: result.task for result in results.rows}
         with_groups = set(long.loc[long["metric"] == WORST_GROUP, "dataset"])
+        own = [results.own_metric] if results.own_metric in set(long["metric"]) else []
         self.measured = [
             (dataset, metric)
             for dataset, task in tasks.items()
-            for metric in [*shape.metrics(task), *[WORST_GROUP] * (dataset in with_groups)]
+            for metric in [*own, *shape.metrics(task), *[WORST_GROUP] * (dataset in with_groups)]
         ]
         self.averaged = {
             column: [(dataset, metric) for dataset, metric in self.measured if metric in metrics]
@@ -118,7 +119,7 @@ def build(results: Results, shape: Columns, long: pd.DataFrame, tests: pd.DataFr
     by_cell = grid.tests_by_cell(tested)
     gains = {}  # the column of each gain, with the column of its score
     if shape.gains:
-        gains = {(dataset, GAIN): (dataset, metric) for dataset, metric in columns if metric in ("acc", "em")}
+        gains = {(dataset, GAIN): (dataset, metric) for dataset, metric in columns if metric in results.main_metrics}
         for gain, score in gains.items():
             columns.insert(columns.index(score) + 1, gain)
         by_cell |= {
@@ -135,7 +136,7 @@ def build(results: Results, shape: Columns, long: pd.DataFrame, tests: pd.DataFr
         *table_notes.dagger(tested),
     ]
     notes = [
-        *table_notes.of_tests(results, tested[tested["metric"].isin(["acc", "em"])]),
+        *table_notes.of_tests(results, tested[tested["metric"].isin(results.main_metrics)]),
         *table_notes.of_rows(results, long),
         *table_notes.of_shortcuts(results),
         *table_notes.of_usage(results),

@@ -18,6 +18,7 @@ from circles.common import progress
 from circles.config.load import load, of_a_module, project_folder
 from circles.config.schema import Config
 from circles.errors import CirclesError, describe_os_error, listing
+from circles.experiments.grids import without_repeats
 from circles.experiments.view import View
 from circles.models import hardware
 from circles.pipeline.artifacts import RESULTS, AnyArtifact, results_folder, results_in, stage_named
@@ -237,7 +238,7 @@ class Dag:
 
     def _results(self) -> list[str]:
         """The tables that the command asked for."""
-        shown, texts = self.planner.asked(self.host.targets), []
+        shown, texts = without_repeats(self.planner.asked(self.host.targets)), []
         for name in self.planner.experiments:
             if name in shown and (file := results_folder() / f"{name}.md").exists():
                 text = file.read_text(encoding="utf-8", errors="replace")
@@ -247,6 +248,9 @@ class Dag:
             text = file.read_text(encoding="utf-8", errors="replace") if file.suffix == ".md" else ""
             headline = text.partition("\n## ")[0]
             texts.append(f"\n{_for_a_terminal(headline)}\nSaved as {file}")
+        for name in (name for name in shown if self.planner.layout(name).decides):
+            if (file := results_folder() / f"{name}.decision.md").exists():
+                texts.append(f"\n{_for_a_terminal(file.read_text(encoding='utf-8', errors='replace'))}")
         if pages := [file for file in self.planner.pages(self.host.targets) if file.exists()]:
             texts.append(f"Saved {', '.join(map(str, pages))}")
         return texts

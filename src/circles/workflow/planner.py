@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+import yaml
+
 from circles.config.schema import Config
 from circles.datasets.sources import COMPLETE
 from circles.errors import CirclesError
-from circles.experiments import plan, published, verdict
+from circles.experiments import handover, plan, published, verdict
+from circles.experiments.grids import view_of
 from circles.experiments.plan import plan_experiments, plan_report
 from circles.experiments.view import View, layout_named
 from circles.migrations.results import migrate
@@ -75,7 +78,14 @@ class Planner:
     def saved(self, artifact: AnyArtifact) -> AnyArtifact:
         for unsaved in artifact.lineage(self._saved, LINKS):
             unsaved.save()
+            if unsaved.stage is lists.STAGE and view_of(unsaved.settings).decides:
+                self._hand_over(unsaved.settings.name)
         return artifact
+
+    def _hand_over(self, name: str) -> None:
+        """Writes the config that a decision's lines of Python name. No job reads it."""
+        settings = handover.config_of(self.experiments[name])
+        write_if_changed(handover.config_file(name), yaml.safe_dump(settings, sort_keys=False))
 
     def asked(self, targets: Sequence[str]) -> list[str]:
         """The experiments behind a command's targets."""
@@ -120,7 +130,7 @@ class Planner:
         return plan.named(target, self.experiments, self.config.report.include)
 
     def layout(self, name: str) -> View:
-        return layout_named(self.experiments[name].design.layout if name in self.experiments else name)
+        return view_of(self.lists[name].settings) if name in self.experiments else layout_named(name)
 
     @property
     def verdicts(self) -> list[str]:

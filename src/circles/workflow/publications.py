@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from circles.errors import CirclesError
+from circles.experiments.grids import view_of
 from circles.experiments.view import layout_named
 from circles.pipeline import staleness
 from circles.pipeline.artifacts import AnyArtifact, results_folder
@@ -14,7 +15,7 @@ from circles.storage.files import read_json, write_json
 from circles.storage.hashing import digest
 from circles.storage.outputs import content_key
 
-VERSION = 2  # raise it when the same results would give another table, figure or report
+VERSION = 3  # raise it when the same results would give another table, figure or report
 TABLE, FIGURE, REPORT = "table", "figure", "report"
 FIGURE_SUFFIXES = (".pdf", ".png", ".svg")
 
@@ -33,7 +34,7 @@ class Publication:
     def files(self) -> list[Path]:
         if self.kind == REPORT:
             return [results_folder() / "report.html"]
-        files = layout_named(self.spec.settings.layout).files(self.spec.settings.name)
+        files = view_of(self.spec.settings).files(self.spec.settings.name)
         return [file for file in files if (file.suffix in FIGURE_SUFFIXES) == (self.kind == FIGURE)]
 
     @cached_property

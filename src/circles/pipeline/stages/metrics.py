@@ -1,6 +1,8 @@
 """Scores a cell's predictions."""
 
-from circles.evaluation.metrics import counted_as, score
+from circles.evaluation import own_metric
+from circles.evaluation.metrics import Scores, clusters_of, counted_as, score
+from circles.evaluation.statistics import mean_score
 from circles.pipeline import roles
 from circles.pipeline.artifacts import Stage
 from circles.pipeline.diagnostics import diagnose, pool_seen
@@ -11,11 +13,14 @@ from circles.pipeline.records import Interval, Metrics, Stored
 
 class MetricSettings(Stored):
     scoring: str
+    own: str | None = None  # a user's function, without its folder
 
 
 def metrics(job: Job[MetricSettings]) -> Metrics:
     dataset, by_id, predictions = job.labelled, job.by_id(roles.PREDICTIONS), job.artifact.parent(roles.PREDICTIONS)
     scores = score(dataset, {query_id: record.prediction for query_id, record in by_id.items()}, job.settings.scoring)
+    if job.settings.own and scores.ids:
+        scores = _with_own_metric(scores, job)
     records = [by_id[query.id] for query in dataset.queries]
     confidences = [by_id[query_id].confidence for query_id in scores.ids]
     return Metrics(
@@ -31,6 +36,16 @@ def metrics(job: Job[MetricSettings]) -> Metrics:
         ],
         fallbacks=[record.id for record in records if record.fallback],
     )
+
+
+def _with_own_metric(scores: Scores, job: Job[MetricSettings]) -> Scores:
+    """The user's metric comes first, because it is the one that is tested."""
+    dataset, by_id, function = job.labelled, job.by_id(roles.PREDICTIONS), job.artifact.unhashed.function
+    queries = [query for query in dataset.queries if query.answer is not None]
+    answers = [counted_as(by_id[query.id].prediction, query, dataset, job.settings.scoring) for query in queries]
+    name, values = own_metric.name_of(function), own_metric.scores(function, queries, answers)
+    total = mean_score(values, clusters_of(queries))
+    return Scores(scores.ids, {name: values} | scores.per_query, {name: total} | scores.totals)
 
 
 STAGE = Stage("metrics", MetricSettings, single("metrics.json", Metrics), metrics, from_results=True, version=2)

@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 def plot(long: pd.DataFrame, results: Results, size: Size) -> Figure:
     from circles.reporting import plotting
 
-    scores, shown, em = plotting.main_scores(long).astype({"ir": int, "cir": int}), results.shown, plotting.em()
+    scores, shown, em = (
+        plotting.main_scores(long, results).astype({"ir": int, "cir": int}),
+        results.shown,
+        plotting.em(),
+    )
     groups, width = scores.groupby(["dataset", "model"], sort=False), size.width or plotting.PAGE
     side_by_side = width > 50 * em
     figure = plotting.Figure(figsize=(width, size.height or (21 if side_by_side else 36) * em * len(groups)))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def plot(long: pd.DataFrame, results: Results, size: Size) -> Figure:
     from circles.reporting import plotting
 
-    scores, shown, em = plotting.main_scores(long, "f1", WORST_GROUP), results.shown, plotting.em()
+    scores, shown, em = plotting.main_scores(long, results, "f1", WORST_GROUP), results.shown, plotting.em()
     datasets, models = scores.groupby("dataset", sort=False), list(scores["model"].unique())
     width, height = size.width or plotting.COLUMN, len(datasets) * (3.2 * len(models) + 5) * em + 4 * em
     figure = plotting.Figure(figsize=(width, size.height or height))

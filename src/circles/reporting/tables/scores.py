@@ -12,9 +12,12 @@ def mean_and_deviation(result: Result) -> Measures:
     """The mean and the standard deviation of the score, over the repeats."""
     if not result.is_scored:
         return {}
-    metric = result.main_metric
+    metric = main_metric(result.task)
     spread = statistics.deviation([100 * run.totals[metric].value for run in result.runs])
-    return {metric: mean_per_cent(result.scores, result.clusters), f"{metric}_sd": Measure(spread, len(result.scores))}
+    return {
+        metric: mean_per_cent(result.per_seed(metric).mean(axis=0), result.clusters),
+        f"{metric}_sd": Measure(spread, len(result.scores)),
+    }
 
 
 def tokens_per_query(result: Result) -> Measures:

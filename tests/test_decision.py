@@ -1,0 +1,216 @@
+"""A grid ends in one decision, whose lines of Python run. It can rest on a metric of the user's own."""
+
+import re
+import time
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from servers import said
+from support import COLOURS, Project, hard_photos, photo, read_jsonl
+
+import circles
+from circles.evaluation import winner
+
+COLOUR, BRIGHT = "What colour is it?", "Is it bright?"
+METRIC = "def close(prediction, references, question):\n    return 1 if prediction in references else 0.25\n"
+
+
+def simulated(generator, accuracies, groups=150):
+    """Two questions for each photo. Hard photos are hard for every setting, and each setting has its own noise."""
+    from scipy.special import ndtri
+
+    clusters = np.repeat(np.arange(groups), 2)
+    hardness = generator.normal(size=groups)[clusters]
+    noise = generator.normal(size=(len(accuracies), 1, len(clusters)))
+    return ((hardness + noise) / 2**0.5 < ndtri(accuracies)[:, None, None]).astype(float), clusters
+
+
+@pytest.mark.parametrize("groups", [40, 150])
+def test_the_winner_of_ten_equal_settings_is_not_overrated(groups, monkeypatch):
+    monkeypatch.setattr(winner, "RESAMPLES", 200)
+    generator, plain, estimates = np.random.default_rng(groups), [], []
+    for _ in range(300):
+        scores, clusters = simulated(generator, np.full(10, 0.8), groups)
+        plain.append(scores.mean((1, 2)).max())
+        estimates.append(winner.expected_score(list(scores), int(scores.mean((1, 2)).argmax()), clusters))
+    values, lows, highs = 100 * np.array(estimates).T
+    covered = np.mean((lows <= 80) & (highs >= 80))
+    print(
+        f"\n{2 * groups} queries: plain {100 * np.mean(plain):.1f}, corrected {values.mean():.1f}, covered {covered:.1%}"
+    )
+    assert 100 * np.mean(plain) > 82 and abs(values.mean() - 80) < 1 and covered >= 0.92
+
+
+def test_a_clear_winner_keeps_its_score():
+    scores, clusters = simulated(np.random.default_rng(0), np.array([0.9, *[0.5] * 9]))
+    assert winner.expected_score(list(scores), 0, clusters).value == pytest.approx(scores[0].mean())
+
+
+def questions(folder, count=24):
+    rows = [
+        {
+            "image": photo(folder / f"{seed}.png", COLOURS[seed % 3], seed, 20).name,
+            "question": question,
+            "answer": answer,
+        }
+        for seed in range(count)
+        for question, answer in ((COLOUR, ("red", "green", "blue")[seed % 3]), (BRIGHT, "yes"))
+    ]
+    pd.DataFrame(rows).to_csv(folder / "qa.csv", index=False)
+    return {"path": "qa.csv", "folds": 3}
+
+
+def scripted_reply(heard):
+    """Right from 2 examples on. The cheap model misses one photo in ten, and answers more slowly."""
+    image, is_cheap = heard.images[0] if heard.images else None, heard["model"] == "cheap"
+    time.sleep(0.1 * is_cheap)
+    colour = ("red", "green", "blue")[np.asarray(image).mean((0, 1)).argmax()] if image else ""
+    right = "yes" if re.search(r"Question: Is[^?]*\?\s*Reply", heard.text) else colour
+    is_lost = len(heard.images) < 4 or (is_cheap and zlib.crc32(image.tobytes()) % 10 == 0)
+    return said("unsure" if is_lost else right, tokens=(500 * len(heard.images) + len(heard.text), 2))
+
+
+def python_in(text):
+    return re.findall(r"(?ms)^```python\n(.*?)^```", text)
+
+
+def run_lines(code):
+    exec(code, names := {})
+    return names["answerer"]
+
+
+def test_a_grid_names_the_best_and_the_cheapest_in_money_and_its_lines_run(tmp_path, scripted):
+    server = scripted(scripted_reply)
+    models = [
+        server.entry(name=name, model=name, price={"input": price, "output": 4 * price}, constraints="none")
+        for name, price in (("dear", 20), ("cheap", 1))
+    ]
+    grid = {"vary": {"shots": [1, 2, 4], "methods": ["rices"]}, "layout": "frontier"}
+    settings = {"datasets": [questions(tmp_path)], "models": models, "one_per_image": True}
+    project = Project(tmp_path, **settings, experiments={"mine": grid}, report={"include": ["mine"], "queries": 0})
+    project.run("report")
+    page = (project.results / "mine.decision.md").read_text()
+    rows = {row["decision"]: row for row in project.rows("mine.decision") if row["decision"]}
+    assert {role: (row["model"], row["shots"]) for role, row in rows.items()} == {
+        "best": ("dear", "2"),
+        "cheapest": ("cheap", "2"),
+    }
+    row = next(row for row in project.rows("mine") if (row["model"], row["shots"]) == ("dear", "2"))
+    records = read_jsonl(tmp_path / row["predictions"])
+    spent = np.mean([20 * record["prompt_tokens"] + 80 * record["completion_tokens"] for record in records]) / 1000
+    assert len(records) == 48 and f"cost {spent:.2f} per 1,000 queries" in page
+    assert float(re.search(r"worse is cheap RICES \(shots 2\).*?latency ([\d.]+) s", page)[1]) >= 0.1
+    assert (project.results / "mine.tests.csv").exists() and "Cost of 1,000 queries" in (
+        project.results / "mine.svg"
+    ).read_text()
+    (code,), report = python_in(page), (project.results / "report.html").read_text()
+    assert code in project.output and "not shown to be worse is cheap RICES" in project.output
+    assert code.strip().replace('"', "&#34;") in report and "not shown to be worse is cheap RICES" in report
+    assert server.address not in report and str(tmp_path) not in report
+    query = photo(Path("new.png"), COLOURS[1], 99)
+    for lines, model in ((code, "dear"), (code.replace("# answerer =", "answerer ="), "cheap")):
+        answer = (answerer := run_lines(lines)).ask(query, COLOUR)
+        assert server.real[-1]["model"] == model and len(answerer) == 48
+        assert len({example.picture for example in answer.examples}) == len(answer.examples) == 2
+    for file in project.results.glob("predictions/*/predictions.jsonl"):  # The cache remembers the times too.
+        file.unlink()
+    server.heard.clear()
+    project.compute("mine")
+    assert (project.results / "mine.decision.md").read_text() == page and not server.real
+
+
+def test_every_row_of_a_grid_can_be_handed_over(tmp_path):
+    from circles.config.load import load
+    from circles.experiments import handover
+    from circles.workflow.planner import Planner
+
+    Path("own.py").write_text("import circles\n@circles.method\ndef mine(pool, queries, *, shots, pull=1): ...\n")
+    methods = [
+        {"name": 'the "few"', "method": "rices", "settings": {"shots": 1, "order": "best-last"}},
+        "rices+no-images",
+        "knn",
+    ]
+    methods.append({"name": "mine", "function": "own.py:mine"})
+    encoders = [{"name": name, "backend": "fakes:Encoder", "options": {"flavour": name}} for name in "ab"]
+    vary = {
+        "shots": [2, 3],
+        "pull": [1, 2],
+        "encoder": encoders,
+        "prompts": [{"system": "Be brief."}],
+        "wording": ["It's\nwhat?"],
+    }
+    Project(tmp_path, methods=methods, experiments={"mine": {"vary": vary}})
+    planner = Planner(load([Path("settings.yaml")]))
+    spec = planner.saved(planner.cell_list("mine")).settings
+    for position, row in list(enumerate(planner.experiments["mine"].rows))[::3]:
+        cell = eval(handover.python_for(spec, position), {"circles": circles})._session.cell
+        assert (cell.settings, cell.parameters, cell.model) == (
+            row.cells[0].settings,
+            row.cells[0].parameters,
+            row.cells[0].model,
+        )
+        assert cell.found.method.name == row.cells[0].found.method.name
+
+
+def test_no_oracle_or_placebo_is_the_setting_to_use(tmp_path):
+    hard_photos(tmp_path / "photos", train=6, test=4)
+    noisy = {"name": "noisy", "method": "rices", "settings": {"label_noise": 0.1}}
+    controls = [
+        "same-class",
+        "circles+random-counterfactuals",
+        "circles+shuffled-captions",
+        "rices+shuffled-labels",
+        noisy,
+    ]
+    project = Project(tmp_path, datasets=["photos/"], methods=[*controls, "none"])
+    project.compute()
+    scores = {row["method"]: float(row["photos_acc"]) for row in project.rows("table1")}
+    assert scores["same-class"] == 100 > scores["none"]
+    assert [row["method"] for row in project.rows("table1.decision")] == ["none"]
+    (code,) = python_in((project.results / "table1.decision.md").read_text())
+    assert run_lines(code).ask("photos/test/red/6.png").examples == []
+
+
+def test_a_metric_of_your_own_is_tested_and_decides(tmp_path, cli):
+    hard_photos(tmp_path / "photos", train=6, test=4)
+    Path("mine.py").write_text(METRIC)
+    grid = {"mine": {"vary": {"shots": [1, 4], "methods": ["rices"]}}}
+    project = Project(
+        tmp_path, datasets=["photos/"], methods=["none", "rices"], metric="mine.py:close", experiments=grid
+    )
+    project.set(report={"include": ["table1", "mine"], "queries": 2}).run()
+    for row in project.rows("table1"):
+        assert float(row["photos_close"]) == pytest.approx(25 + 0.75 * float(row["photos_acc"]), abs=0.011)
+    assert {row["metric"] for name in ("tests", "decision") for row in project.rows(f"table1.{name}")} == {"close"}
+    Path("mine.py").write_text("def close(prediction, answer):\n    return prediction != answer\n")
+    assert project.run() == {}
+    worst = min(project.rows("table1"), key=lambda row: float(row["photos_acc"]))
+    assert (
+        next(row["method"] for row in project.rows("table1.decision") if "best" in row["decision"]) == worst["method"]
+    )
+    project.compute("report")
+    assert "close (%)" in (project.results / "mine.svg").read_text()
+    cli("export", "--configfile", "settings.yaml")
+    assert not any(
+        b"mine.py" in zipfile.ZipFile("export.zip").read(name) for name in zipfile.ZipFile("export.zip").namelist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (None, "there is no file"),
+        ("def close(prediction, gold): ...", "unknown parameter 'gold'"),
+        ("def close(prediction): return 80", "gave 80 for the answer .* from 0"),
+        ("def close(prediction): return float(prediction)", "failed on the answer .*ValueError"),
+    ],
+)
+def test_a_faulty_metric_is_named(project, code, message):
+    if code:
+        Path("mine.py").write_text(code)
+    with pytest.raises(circles.CirclesError, match=message):
+        project.set(methods=["none"], metric="mine.py:close").compute()
