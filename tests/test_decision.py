@@ -39,9 +39,7 @@ def test_the_winner_of_ten_equal_settings_is_not_overrated(groups, monkeypatch):
         estimates.append(winner.expected_score(list(scores), int(scores.mean((1, 2)).argmax()), clusters))
     values, lows, highs = 100 * np.array(estimates).T
     covered = np.mean((lows <= 80) & (highs >= 80))
-    print(
-        f"\n{2 * groups} queries: plain {100 * np.mean(plain):.1f}, corrected {values.mean():.1f}, covered {covered:.1%}"
-    )
+    print(f"\n{2 * groups} queries: {np.mean(plain):.1%} as seen, {values.mean():.1f}% expected, {covered:.1%} covered")
     assert 100 * np.mean(plain) > 82 and abs(values.mean() - 80) < 1 and covered >= 0.92
 
 
@@ -92,7 +90,7 @@ def test_a_grid_names_the_best_and_the_cheapest_in_money_and_its_lines_run(tmp_p
     grid = {"vary": {"shots": [1, 2, 4], "methods": ["rices"]}, "layout": "frontier"}
     settings = {"datasets": [questions(tmp_path)], "models": models, "one_per_image": True}
     project = Project(tmp_path, **settings, experiments={"mine": grid}, report={"include": ["mine"], "queries": 0})
-    project.run("report")
+    project.compute("report")
     page = (project.results / "mine.decision.md").read_text()
     rows = {row["decision"]: row for row in project.rows("mine.decision") if row["decision"]}
     assert {role: (row["model"], row["shots"]) for role, row in rows.items()} == {
@@ -108,7 +106,6 @@ def test_a_grid_names_the_best_and_the_cheapest_in_money_and_its_lines_run(tmp_p
         project.results / "mine.svg"
     ).read_text()
     (code,), report = python_in(page), (project.results / "report.html").read_text()
-    assert code in project.output and "not shown to be worse is cheap RICES" in project.output
     assert code.strip().replace('"', "&#34;") in report and "not shown to be worse is cheap RICES" in report
     assert server.address not in report and str(tmp_path) not in report
     query = photo(Path("new.png"), COLOURS[1], 99)
@@ -182,12 +179,14 @@ def test_a_metric_of_your_own_is_tested_and_decides(tmp_path, cli):
     project = Project(
         tmp_path, datasets=["photos/"], methods=["none", "rices"], metric="mine.py:close", experiments=grid
     )
-    project.set(report={"include": ["table1", "mine"], "queries": 2}).run()
+    project.set(report={"include": ["table1", "mine"], "queries": 2}).compute()
     for row in project.rows("table1"):
         assert float(row["photos_close"]) == pytest.approx(25 + 0.75 * float(row["photos_acc"]), abs=0.011)
     assert {row["metric"] for name in ("tests", "decision") for row in project.rows(f"table1.{name}")} == {"close"}
     Path("mine.py").write_text("def close(prediction, answer):\n    return prediction != answer\n")
     assert project.run() == {}
+    page = (project.results / "table1.decision.md").read_text()
+    assert "% by close" in project.output and python_in(page)[0] in project.output
     worst = min(project.rows("table1"), key=lambda row: float(row["photos_acc"]))
     assert (
         next(row["method"] for row in project.rows("table1.decision") if "best" in row["decision"]) == worst["method"]

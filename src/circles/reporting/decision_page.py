@@ -13,6 +13,7 @@ from circles.experiments.results import Result, Results, mean_per_cent
 from circles.models.usage import money
 from circles.pipeline.artifacts import NO_MODEL
 from circles.reporting import long_tables
+from circles.reporting.folds_advice import folds_advice
 from circles.reporting.markdown import escaped
 from circles.reporting.summaries import joined
 
@@ -32,10 +33,12 @@ class Advice:
 
 
 def advice_of(results: Results) -> list[Advice]:
-    return [
-        Advice(decision, list(sentences(decision)), "" if decision.why_none else _python(decision, results))
-        for decision in decisions(results)
-    ]
+    advice = []
+    for decision in decisions(results):
+        is_close = not decision.why_none and decision.cheapest not in (None, decision.best)
+        texts = [*sentences(decision), *folds_advice(results, [decision.best] if is_close else [])]
+        advice.append(Advice(decision, texts, "" if decision.why_none else _python(decision, results)))
+    return advice
 
 
 def sentences(decision: Decision) -> Iterator[str]:
@@ -53,8 +56,8 @@ def sentences(decision: Decision) -> Iterator[str]:
         yield f"{joined(row.describe() for row in decision.leaders)} tie for the highest score, {score(best):.1f}%."
     value, low, high = decision.expected
     yield (
-        f"Allowing for its being picked from {count} settings, expect {best.describe()} to score {value:.1f}% on new "
-        f"queries (95% interval {low:.1f} to {high:.1f})."
+        f"The best of {count} settings may owe something to luck. Allowing for that, expect {best.describe()} to score "
+        f"{value:.1f}% on new queries (95% interval {low:.1f} to {high:.1f})."
     )
     if unpriced := dict.fromkeys(
         row.shown(row.model) for row in decision.candidates if words.in_money and row.price is None
@@ -167,9 +170,16 @@ def table(decision: Decision) -> tuple[list[str], list[list[str]]]:
                 "Tokens per query": "" if np.isnan(tokens) else f"{tokens:,.0f}",
                 "Latency": "" if row.model == NO_MODEL else _latency(row),
                 "Against the best (95% interval)": f"{value:+.1f} ({low:+.1f} to {high:+.1f})" if outcome else "",
-                "Verdict": _roles(decision, row)
-                or ("" if not outcome else "worse" if outcome.sign < 0 else "not shown to be worse"),
+                "Verdict": _verdict(decision, row),
             }
         )
     header = [name for name in rows[0] if any(row[name] for row in rows)]
     return header, [[row[name] for name in header] for row in rows]
+
+
+def _verdict(decision: Decision, row: Result) -> str:
+    if not (outcome := decision.against_best.get(row)):
+        return "the best" * (row is decision.best)
+    return (
+        "worse" if outcome.sign < 0 else "the cheapest that is " * (row is decision.cheapest) + "not shown to be worse"
+    )

@@ -1,11 +1,8 @@
 """The note under a table that offers `folds`, where few queries have left a comparison undecided."""
 
-from collections.abc import Iterator, Sequence
-
-import pandas as pd
+from collections.abc import Iterable, Iterator, Sequence
 
 from circles.datasets import groups
-from circles.evaluation.statistics import ALPHA
 from circles.experiments.results import Result, Results, computed
 from circles.models.usage import money
 from circles.pipeline import roles
@@ -16,9 +13,8 @@ FEW_QUERIES = 2000  # with more, a difference of about two points can be detecte
 WORTH_IT = 1.25  # how many times more queries `folds` must give
 
 
-def folds_advice(results: Results, tests: pd.DataFrame) -> Iterator[str]:
-    undecided = {pair.result.dataset: pair.result for pair in tests.index[tests["p_corrected"] >= ALPHA]}
-    for name, result in undecided.items():
+def folds_advice(results: Results, undecided: Iterable[Result]) -> Iterator[str]:
+    for name, result in {result.dataset: result for result in undecided}.items():
         items, dataset, scored = result.cells[0].parent(roles.ITEMS), result.data(), len(result.queries)
         entry = entry_of(items)
         # A preset keeps its official split, and whoever sets `limit` wants few queries.

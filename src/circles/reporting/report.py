@@ -71,6 +71,7 @@ def report(spec: Artifact[Contents, None]) -> None:
         confidence=confidence_figure(compared.rows if compared else []),
         verdict=_verdict(spec, included),
         findings=_in_short(included),
+        has_own_grid=any(view_of(part.spec).decides and part.spec.name not in COMPARING for part in included),
         sections=list(map(_section, included)),
         browser=browser.data(),
         links=browser.links,

@@ -145,7 +145,7 @@ def of_tests(results: Results, tests: pd.DataFrame) -> list[str]:
     return [
         *of_missing_tests(results, tests),
         *_not_significant(results, tests),
-        *folds_advice(results, tests),
+        *folds_advice(results, (pair.result for pair in tests.index[tests["p_corrected"] >= statistics.ALPHA])),
         *few_seeds(tests),
     ]
 

@@ -70,7 +70,7 @@ def against_cost(long: pd.DataFrame, results: Results, size: Size) -> Figure:
             axes.errorbar(point["place"], point["value"], plotting.errors(point), label=name, elinewidth=0.6, **style)
         for row in places.dropna(subset="place").to_dict("records") if varied else ():
             text = ", ".join(shown(key, row[key]) for key in varied)
-            axes.annotate(text, (row["place"], row["high"]), (0, 1.5), textcoords="offset points", **LABEL)
+            axes.annotate(text, (row["place"], row["high"]), (0, 3), textcoords="offset points", **LABEL)
         axes.margins(y=0.12 if varied else 0.05)
         if not in_money:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
