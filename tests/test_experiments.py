@@ -176,7 +176,17 @@ def test_copied_results_give_everything_again_without_data_cache_or_model(demo, 
     copy.run("results/figure7.csv")  # its cells are scored before it reads them
     assert copy.table("figure7") == demo.table("figure7")
     rules = planned_rules(copy, "tables", "figures", "report", "--forceall")
-    assert set(rules) == {"metrics", "table", "listing", "figure", "report_page", "tables", "figures", "report"}
+    assert set(rules) == {
+        "metrics",
+        "table",
+        "ablation_table",
+        "listing",
+        "figure",
+        "report_page",
+        "tables",
+        "figures",
+        "report",
+    }
     assert copy.compute("tables", "figures", "report") == {}
     assert [file.name for file in made if file.read_bytes() != (copy.results / file.name).read_bytes()] == []
     assert not (copy.folder / "data").exists()

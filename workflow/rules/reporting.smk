@@ -1,15 +1,16 @@
 rule table:
-    """Write an experiment's table, with its intervals and paired tests."""
+    """Write an experiment's table, with its intervals, its paired tests and its decision."""
     input:
         lambda wildcards: dag.inputs_of("table", wildcards.table),
     output:
         report("results/{table}.csv", category="Tables", labels={"table": "{table}"}),
         multiext("results/{table}", ".long.csv", ".tests.csv", ".md", ".tex"),
         multiext("results/{table}", ".classes.csv", ".confusions.csv", ".groups.csv", ".wins.csv"),
+        multiext("results/{table}", ".decision.md", ".decision.csv"),
     log:
         "results/logs/tables/{table}.log",
     wildcard_constraints:
-        table=dag.pattern(lambda layout: layout.table and not layout.decides),
+        table=dag.pattern(lambda layout: layout.decides),
     localrule: True
     conda:
         dag.environment()
@@ -20,14 +21,14 @@ rule table:
         "{params.circles} table {params.spec} --log {log:q}"
 
 
-use rule table as table_and_decision with:
+# The paper's other tables study one method, and end in no decision.
+use rule table as ablation_table with:
     output:
         report("results/{table}.csv", category="Tables", labels={"table": "{table}"}),
         multiext("results/{table}", ".long.csv", ".tests.csv", ".md", ".tex"),
         multiext("results/{table}", ".classes.csv", ".confusions.csv", ".groups.csv", ".wins.csv"),
-        multiext("results/{table}", ".decision.md", ".decision.csv"),
     wildcard_constraints:
-        table=dag.pattern(lambda layout: layout.decides),
+        table=dag.pattern(lambda layout: layout.table and not layout.decides),
     localrule: True  # `use rule` does not inherit this
 
 
