@@ -13,6 +13,9 @@ import pytest
 from PIL import Image
 from support import ENCODER, MODEL, photo, photos
 
+from circles.cli import _parser
+from circles.cli.options import workflow_settings
+from circles.datasets.loading import prepare
 from circles.labelling.review.progress import Gains
 from circles.labelling.review.screens import class_key
 from circles.labelling.review.server import Server, application
@@ -145,6 +148,8 @@ def test_a_new_class_keeps_its_key_and_a_mistyped_one_goes_with_its_answer(serve
 
     keys = {"red": "1", "green": "2", "blue": "3", "pink": "5"}
     assert serve(use) == keys == serve(Tab.keys, "review", "new", "--classes", "blue,red,green")
+    respelled = serve(Tab.keys, "review", "new", "--classes", "red,green,blue,Pink")
+    assert respelled["Pink"] == "5" and {row["label"] for row in rows("labels-answers.csv")} == {"Pink"}
     codes = sorted(map(class_key, range(2000)))
     assert not any(later.startswith(code) for code, later in itertools.pairwise(codes))
 
@@ -235,6 +240,12 @@ def test_what_the_audit_settled_stays_settled_and_no_file_is_deleted(serve, cli)
     assert serve(use, "audit", "new", "--review").items() > {**changes, "green/right.png": "green"}.items()
     assert before == {file: file.read_bytes() for file in Path("new").rglob("*.*")}
     assert serve(Tab.cards, "audit", "new", "audit-answers.csv", "--review") == []
+    assert "count only if" in cli("audit", "new", *FAKES).out
+    arguments = _parser().parse_args(["plan", "--data", "new", "--data", "audit-answers.csv", *FAKES])
+    (entry,) = workflow_settings(arguments)[1].datasets
+    dataset = prepare(entry, entry.path, Path("cache"))
+    labels = {item.id: item.answer for item in (*dataset.pool, *dataset.queries)}
+    assert len(labels) == 37 and {name: labels.get(name) for name in changes} == changes
     Path("new/blue/6 again.png").unlink()
     Path("new").rename("moved")
     found = json.loads(cli("audit", "moved", "audit-answers.csv", "--json", *FAKES).out)
@@ -272,6 +283,15 @@ def test_only_the_page_s_own_requests_for_listed_images_are_served(serve):
         assert Image.open(io.BytesIO(tab.client.get(f"{picture}?token=secret").data)).size == (32, 32)
 
     serve(use)
+
+
+@pytest.mark.parametrize("line", ["garbage", '{"decisions": 1}', '{"undoes": 9}'])
+def test_a_damaged_journal_is_named_and_left_alone(serve, cli, line):
+    serve(lambda tab: tab.answer(1))
+    journal = Path("labels-answers.journal")
+    journal.write_text(damaged := f"{journal.read_text()}{line}\n")
+    assert "line 3, is damaged" in cli("review", "new", *CLASSES, *FAKES, status=1).err
+    assert journal.read_text() == damaged
 
 
 def test_a_port_in_use_and_a_second_review_are_named(serve, cli):

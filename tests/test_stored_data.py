@@ -155,6 +155,7 @@ def test_labelling_again_gives_the_same_labels_and_keeps_the_review(calls, cli, 
     cli("label", "new", "--data", "photos", *more, "--method", "discriminant", "--out", out, *CONFIG)
     assert [{key: row[key] for key in before[0]} for row in rows(out)] == before and calls() == []
     page = Path(out).with_suffix(".html")
+    assert "localStorage" in page.with_stem(f"{page.stem}-earlier-1").read_text()  # it may hold unsaved decisions
     assert page.exists() and not list(Path().glob("*edited*"))  # it knows both as its own
     assert {file for file, _ in files.items() - precious().items()} <= {Path(out), page}
 

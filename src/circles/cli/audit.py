@@ -31,6 +31,7 @@ def main(arguments: Namespace) -> int:
     if page:
         title = f"Audit of {session.cell.dataset.name}"
         write_page(page, session, findings.examples, _doubts(findings), title, sections, "circles audit --review")
+    sections += label_outputs.unused_answers(ANSWERS.with_suffix(".csv"), arguments.data)
     print(json.dumps(_as_json(findings), indent=1) if arguments.json else clipped("\n".join(sections)))
     return 0
 

@@ -30,7 +30,9 @@ def main(arguments: Namespace) -> int:
     with Outputs(arguments) as outputs:
         # No other method can be saved without the photos.
         labeller = labeller_of(arguments, outputs.files, CLASSIFIER if arguments.save else "auto")
-        print(clipped("\n".join(outputs.write(labeller)), 1000))
+        answers = arguments.out.with_name(f"{arguments.out.stem}-answers.csv")
+        lines = [*outputs.write(labeller), *label_outputs.unused_answers(answers, arguments.data)]
+        print(clipped("\n".join(lines), 1000))
     return 0
 
 

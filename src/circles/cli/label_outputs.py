@@ -40,6 +40,13 @@ def cache_of(arguments: Namespace) -> Path:
     return load(options.config_files(arguments), options.overrides(arguments)).cache_dir
 
 
+def unused_answers(table: Path, data: Sequence[str]) -> list[str]:
+    """A reminder of a review's table that is not among the data, if there is one."""
+    if not table.is_file() or any(os.path.exists(given) and table.samefile(given) for given in data):
+        return []
+    return [f"{table} holds decisions from a review. They count only if you give that file as further data."]
+
+
 def remember_folders(images: Sequence[str], cache: Path) -> None:
     """So that the CSV finds its images again from any folder, and after they have moved."""
     remember_folder(Path.cwd(), cache)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from circles.config.load import chosen, explained, merged, packaged_config, parse
 from circles.config.schema import Config
+from circles.datasets.decisions import is_table_of_decisions
 from circles.datasets.entry import DatasetEntry
 from circles.errors import CirclesError
 
@@ -77,7 +78,24 @@ def workflow_settings(arguments: Namespace) -> tuple[dict[str, Any], Config]:
     for key, values in (("datasets", arguments.data), ("models", arguments.model), ("methods", arguments.method)):
         if values:
             settings[key] = chosen(settings, key, [entry(value) for value in values])
+    if arguments.data:
+        settings["datasets"] = _with_decisions(settings["datasets"])
     if arguments.data and settings["report"] == merged([], None)["report"]:
         settings["report"] = {"include": SHORT_REPORT}  # the demo's report runs every experiment of the paper
     with explained(", ".join(map(str, files)) or "the settings"):
         return settings, Config.model_validate(settings)
+
+
+def _with_decisions(datasets: Sequence[Any]) -> list[Any]:
+    """A table of decisions that follows a data set corrects it, and is no data set of its own."""
+    joined: list[Any] = []
+    for dataset in datasets:
+        file = dataset.get("path") if isinstance(dataset, dict) else None
+        if joined and file and is_table_of_decisions(Path(file)):
+            previous = joined[-1] if isinstance(joined[-1], dict) else {"name": joined[-1]}
+            if "decisions" in previous:
+                raise CirclesError(f"{file} follows another table of decisions, and a data set takes one. Join them.")
+            joined[-1] = previous | {"decisions": file}
+        else:
+            joined.append(dataset)
+    return joined

@@ -46,22 +46,18 @@ def without_own_answers(start: Callable[[], R], arguments: Namespace) -> R:
 
 
 def serve(server: Server, review: Review) -> int:
-    """Serves until Ctrl+C, SIGTERM or a closed terminal, and then writes the outputs."""
+    """Serves until Ctrl+C or SIGTERM, and then writes the outputs."""
     with closing(review.journal):
         if warning := review.save_table():  # circles may have been killed between the journal and the table
             print(warning, file=sys.stderr)
-        earlier = len(review.journal.decisions())
-        print(
-            f"Going on from the {earlier:,} decisions in {review.journal.file}.\n" * bool(earlier),
-            end="",
-            file=sys.stderr,
-        )
+        if earlier := len(review.journal.decisions()):
+            print(f"Going on from the {earlier:,} decisions in {review.journal.file}.", file=sys.stderr)
         print(
             f"From another machine, first run: ssh -L {server.port}:127.0.0.1:{server.port} THIS-MACHINE",
             file=sys.stderr,
         )
         print("Open this address in a browser, and press Ctrl+C here when you are done:", file=sys.stderr)
-        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, signal.default_int_handler)
         print(server.address, flush=True)
         server.serve(review)

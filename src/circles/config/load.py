@@ -22,7 +22,7 @@ from circles.storage import secrets
 from circles.storage.files import OWN_FOLDER_MARK, read_text
 from circles.storage.fingerprint import walk
 
-PATH_KEYS = ("root", "path", "selections", "style", "cache_dir", "data_dir")
+PATH_KEYS = ("root", "path", "selections", "decisions", "style", "cache_dir", "data_dir")
 SECRET_KEYS = ("options", "engine", "processor", "base_url", "mirror")  # they may hold secrets, but no path of ours
 VERBATIM_KEYS = ("columns", "vocabulary", "classes", "display_names", "against")
 

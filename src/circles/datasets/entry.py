@@ -68,6 +68,7 @@ class DatasetEntry(Strict):
     columns: Columns = Columns()
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     exclude: Annotated[list[Text], BeforeValidator(listed)] = []  # patterns of files and folders
+    decisions: Path | None = None  # the table of `circles audit --review`
     class_depth: Count | None = None  # which level of folders names the classes
     value_range: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None  # black and white in deep images
     pages: Literal["first"] | None = None  # which page to show of a file that has several
@@ -109,7 +110,8 @@ class DatasetEntry(Strict):
             raise ValueError("give `path` for your own data, or a preset with its `root`, but not both.")
         if self.preset and (self.columns != Columns() or self.task != presets()["datasets"][self.preset]["task"]):
             raise ValueError("`columns` and `task` are for your own data, which you give by `path`.")
-        for key in ("encoding", "exclude", "class_depth", "no_label", "index_base", "group") if self.preset else ():
+        for_own_data = ("encoding", "exclude", "decisions", "class_depth", "no_label", "index_base", "group")
+        for key in for_own_data if self.preset else ():
             if getattr(self, key) not in (None, [], NO_GROUPS):
                 raise ValueError(f"`{key}` is for your own data, which you give by `path`.")
         if self.folds and self.holdout is not None:
@@ -132,5 +134,7 @@ class DatasetEntry(Strict):
     def identity(self) -> dict[str, Any]:
         """The settings that can change the items. Defaults are left out, so a new setting renames nothing."""
         identity = self.model_dump(mode="json", exclude=self.UNHASHED, exclude_defaults=True)
+        if self.decisions:  # like `path`, it may move, and the items' fingerprint covers what it decides
+            identity["decisions"] = self.decisions.name
         # A hash ignores the order of a mapping, and the vocabulary's order counts.
         return identity | ({"vocabulary": list(self.vocabulary.items())} if self.vocabulary else {})

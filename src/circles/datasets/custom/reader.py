@@ -7,7 +7,7 @@ from pathlib import Path
 
 from circles.datasets import names
 from circles.datasets.answers import label_key
-from circles.datasets.custom import annotations, folders, tables
+from circles.datasets.custom import annotations, corrections, folders, tables
 from circles.datasets.custom.columns import NoImageColumn, RivalColumns, plain
 from circles.datasets.custom.listing import Listing, Row, as_dataset
 from circles.datasets.custom.source import Source
@@ -37,7 +37,10 @@ def read(entry: DatasetEntry, place: Path, cache: Path) -> Dataset:
     except CirclesError as error:
         raise CirclesError(clipped(str(error), 700)) from None
     listing.findings += _unread_files(source, listing)
-    return as_dataset(listing, entry)
+    dataset = as_dataset(listing, entry)
+    if entry.decisions:
+        corrections.apply_decisions(dataset, entry.decisions, cache)
+    return dataset
 
 
 def _unread_files(source: Source, listing: Listing) -> list[Finding]:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from circles.datasets.answers import label_key
 from circles.datasets.custom import columns
 from circles.datasets.custom.table_files import Format, Numbered, Table
-from circles.datasets.decisions import CONTENT, DECISION, KEEPING, LEAVING
+from circles.datasets.decisions import CONTENT, DECISION, LEAVING, checked
 from circles.datasets.entry import Columns
 from circles.datasets.items import REVIEWED, LabelSource
 from circles.errors import CirclesError
@@ -62,10 +62,7 @@ def _as_plain(table: Table, named: Columns) -> Table:
 def _decision(record: Mapping[str, str], where: str) -> str:
     if record.get(REVIEWED_COLUMN, "").lower() != REVIEW_PAGE_MARK:
         return ""
-    if (decision := record.get(DECISION, "").lower()) not in ("", *KEEPING, *LEAVING):
-        raise CirclesError(
-            f"{where}: {decision!r:.40} is no decision. Write one of: {', '.join((*KEEPING, *LEAVING))}."
-        )
+    decision = checked(record.get(DECISION, ""), where)
     if decision in LEAVING and not record.get(columns.plain(CONTENT)):
         raise CirclesError(
             f"{where}: an image is dropped by its `{CONTENT}`, which is missing. To leave out a file by its name, use "

@@ -142,12 +142,14 @@ def _read(file: Path) -> tuple[Project | None, list[Entry], int]:
         try:
             record = json.loads(line)
             if project:
-                entries.append(msgspec.convert(record, Entry))
+                entries.append(entry := msgspec.convert(record, Entry))
+                if entry.undoes and not entries[entry.undoes - 1].decisions:
+                    raise ValueError
             elif record["format"] == FORMAT:
                 project = msgspec.convert(record, Project)
             else:
                 raise CirclesError(f"{file} was written by a later release of circles. Upgrade circles to read it.")
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, msgspec.ValidationError):
             raise CirclesError(
                 f"{file}, line {number}, is damaged. Move the file away, and give {file.with_suffix('.csv').name} as a "
                 "further --data to keep its answers."

@@ -23,7 +23,7 @@ from circles.storage.hashing import digest
 class AuditReview(Review):
     """A decision about a label holds for the image's content. One about a copy holds for one file."""
 
-    reject, rejected = "Drop", "Dropped"
+    accept, reject, rejected = "Keep", "Drop", "Dropped"
 
     def __init__(self, findings: Audit, dataset: Dataset, name: str, start: Path, cache: Path) -> None:
         self._findings, self._dataset = findings, dataset
@@ -67,10 +67,12 @@ class AuditReview(Review):
         """An undecided image of each open finding. The label of a dropped copy needs no decision."""
         undecided = ([key for key in group if not self.journal.standing(key)] for group in self._copies)
         copies = [item for group in self._copies for item in group.values()]
-        kept = {item.digest for item in copies if not self._is_dropped(_copy_id(item))}
-        gone = {item.digest for item in copies} - kept
+        kept = {(item.digest, item.answer) for item in copies if not self._is_dropped(_copy_id(item))}
+        gone = {(item.digest, item.answer) for item in copies} - kept
         labels = [
-            key for key, item in self._doubted.items() if not self.journal.standing(key) and item.digest not in gone
+            key
+            for key, item in self._doubted.items()
+            if not self.journal.standing(key) and (item.digest, item.answer) not in gone
         ]
         return [*(keys[0] for keys in undecided if keys), *labels]
 

@@ -177,7 +177,7 @@ class LabelReview(Review):
         column, mark = REVIEWED
         question = [] if self.has_classes else [self._labeller.question]
         yield ["image", *(["label"] if self.has_classes else ["question", "answer"]), column, DECISION, CONTENT]
-        for decision in self.journal.decisions():
+        for decision in self._respelled():
             image = self._from_table(self._file(decision.id)) if decision.id in self.ids else decision.image
             yield [
                 image,

@@ -31,6 +31,7 @@ class Review(ABC):
 
     title: str
     views: dict[str, str]  # the titles by name; the first shows one image at a time
+    accept = "Accept"  # the button that takes a card's label
     reject: str  # the button that gives no label
     rejected: str  # an image without a label, in the list of answers
     has_classes: bool
@@ -135,7 +136,7 @@ class Review(ABC):
 
     def _card(self, image_id: str, **details: Any) -> Card:
         standing = self.journal.standing(image_id)
-        decided = Decided(standing.decision.label, standing.entry) if standing else None
+        decided = Decided(self._spelled(standing.decision.label), standing.entry) if standing else None
         return Card(image_id, self._name(image_id), self._offer(self._picture(image_id)), decided, **details)
 
     def _offer(self, picture: Picture) -> str:
@@ -143,7 +144,13 @@ class Review(ABC):
         return picture.digest
 
     def _decisions(self) -> list[Decision]:
-        return [decision for decision in self.journal.decisions() if decision.id in self.ids]
+        return [decision for decision in self._respelled() if decision.id in self.ids]
+
+    def _respelled(self) -> list[Decision]:
+        """All the journal's decisions. A class may be spelled otherwise than in an earlier run."""
+        decisions = self.journal.decisions()
+        spelled = {label: self._spelled(label) for label in {decision.label for decision in decisions}}
+        return [Decision(decision.id, decision.image, spelled[decision.label]) for decision in decisions]
 
     def _from_table(self, file: str) -> str:
         return os.path.relpath(file, self.table.file.parent)
@@ -165,9 +172,12 @@ class Review(ABC):
 
     def _keys(self) -> dict[str, str]:
         """A class keeps its key when others are added or undone, and after a restart."""
+        if not self.has_classes:
+            return {}
         typed = (decision.label for entry in self.journal.entries for decision in entry.decisions if decision.label)
-        ever, present = dict.fromkeys([*self.journal.first_classes, *typed, *self.classes]), set(self.classes)
-        return {label: class_key(position) for position, label in enumerate(ever) if label in present}
+        labels = dict.fromkeys([*self.journal.first_classes, *typed, *self.classes])
+        ever, present = dict.fromkeys(map(self._spelled, labels)), set(self.classes)
+        return {label: class_key(position) for position, label in enumerate(ever) if label and label in present}
 
     def _listed(self, image_id: str) -> str:
         if image_id not in self.ids:

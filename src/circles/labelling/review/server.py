@@ -91,7 +91,9 @@ def application(review: Review, token: str) -> flask.Flask:
 
     @app.get("/")
     def page() -> tuple[str, dict[str, str]]:
-        about = {name: getattr(review, name) for name in ("title", "reject", "rejected", "has_classes", "output")}
+        about = {
+            name: getattr(review, name) for name in ("title", "accept", "reject", "rejected", "has_classes", "output")
+        }
         about["views"] = [{"name": name, "title": title} for name, title in review.views.items()]
         nonce = secrets.token_urlsafe(16)
         policy = (

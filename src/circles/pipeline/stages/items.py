@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("circles")
 Sides = tuple[list[Item], list[Item]]  # the pool and the queries
-NOT_STORED = ("root", "pool", "queries", "findings", "in_memory", "is_preset", "columns_beside")
+NOT_STORED = ("root", "pool", "queries", "findings", "in_memory", "is_preset", "columns_beside", "dropped")
 
 
 class ItemSettings(Stored):

@@ -96,7 +96,7 @@ function mainAction() {
     const [card] = cards;
     const offered = about.has_classes && (card.decision ?? card).label;
     const chance = card.decision || card.confidence === null ? "" : ` (${percent(card.confidence)})`;
-    return offered ? { text: `Accept “${offered}”${chance}`, run: () => give(offered) } : { text: "Give an answer" };
+    return offered ? { text: `${about.accept} “${offered}”${chance}`, run: () => give(offered) } : { text: "Give an answer" };
   }
   if (layout === "sure") {
     const leftOut = cards.filter((card) => !tab.picked.has(card.id)).map((card) => card.id);

@@ -10,7 +10,7 @@ function exampleView({ caption, label, name, picture }) {
   return element("figure", {},
     element("small", { className: "text" }, caption),
     picture ? image(picture, "small", { title: name, onclick: () => openZoom(picture) }) : element("p", { className: "blank" }, "No example to show"),
-    button({ title: label, onclick: () => choose(label) }, keyOf(label) && element("kbd", {}, keyOf(label)), element("b", { className: "text" }, label)));
+    button({ title: label, onclick: () => choose(label) }, keyOf(label) && element("kbd", {}, keyOf(label)), element("b", {}, label)));
 }
 
 function oneView({ cards: [card] }) {
