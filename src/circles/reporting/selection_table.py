@@ -12,7 +12,7 @@ from circles.evaluation.statistics import ALPHA
 from circles.experiments import selection_scores
 from circles.experiments.references import pairs
 from circles.experiments.results import Result, Results
-from circles.experiments.selection_scores import METRICS, OF_COUNTERFACTUALS, OF_STAND_INS
+from circles.experiments.selection_scores import METRICS, OF_STAND_INS
 from circles.experiments.view import layout_named
 from circles.pipeline.artifacts import NO_MODEL
 from circles.reporting import long_tables, table_notes
@@ -71,7 +71,7 @@ class SelectionTable:
         spreads = [cell.spread for row in rows for cell in row]
         legend = [
             STAND_IN_LEGEND,
-            *[COUNTERFACTUAL_LEGEND] * any(group == OF_COUNTERFACTUALS for group, _ in groups),
+            *[COUNTERFACTUAL_LEGEND] * ("exact_counterfactual" in metrics),
             "All values are in per cent.",
             *table_notes.queries(results),
             *table_notes.oracles(results),

@@ -12,6 +12,7 @@ from circles.experiments.results import Result, Results
 from circles.findings import some, warning
 from circles.models.usage import money, together
 from circles.pipeline import roles
+from circles.pipeline.artifacts import NO_MODEL
 from circles.pipeline.diagnostics import pool_seen, pool_view_of
 from circles.reporting.folds_advice import folds_advice
 
@@ -114,10 +115,10 @@ def _references(pairs: list[Pair]) -> str:
     references = [reference for _, reference, _ in pairs if reference]
     several_models = len({row.model for pair in pairs for row in pair[:2] if row}) > 1
     across_models = any(reference and reference.model != result.model for result, reference, _ in pairs)
-    one_model = len({reference.model for reference in references}) == 1
+    one_vlm = len({reference.model for reference in references}) == 1 and references[0].model != NO_MODEL
     names = list(
         dict.fromkeys(
-            reference.describe(with_model=several_models and across_models and one_model) for reference in references
+            reference.describe(with_model=several_models and across_models and one_vlm) for reference in references
         )
     )
     if len(names) == 1:

@@ -46,7 +46,7 @@ def _rows_of_methods(scores: pd.DataFrame, results: Results, size: Size) -> Figu
     room = width - max(width_of(line) for label in labels for line in label.splitlines()) - 2 * em()
     datasets = [rows for _, rows in scores.groupby("dataset", sort=False)]
     most = max(rows["metric"].nunique() for rows in datasets)
-    columns = math.ceil(most / math.ceil(most / max(1, int(room / (9 * em())))))
+    columns = math.ceil(most / math.ceil(most / min(4, max(1, int(room / (7.5 * em()))))))
     bands = [math.ceil(rows["metric"].nunique() / columns) for rows in datasets]
     row_height = (1.4 + max(label.count("\n") for label in labels)) * em()
     heights = [count * (len(names) * row_height + 5 * em()) + 2 * em() for count in bands]
