@@ -11,6 +11,7 @@ from fakes import Encoder
 from PIL import Image
 from sklearn.linear_model import Ridge
 from support import COLOURS, MODEL, Project, photo, read_csv, read_jsonl
+from test_export import unpacked
 
 import circles
 from circles.evaluation import statistics
@@ -219,3 +220,10 @@ def test_lab_plans_after_the_paper_s_config(cli, tmp_path, first):
     planned = re.findall(r"to do +cub +gemma3-4b +(\S+)", plan)
     assert {"rices", "circles-sweep", "circles-shift", "similar-question", "dpp", "mdl", "same-class"} < set(planned)
     assert len(planned) == 11 and "GPU hours: about" in plan
+
+
+def test_an_export_rebuilds_it_without_the_images(scored, cli):
+    cli("export", "results/selection.csv", "--configfile", scored.folder / "settings.yaml", "-d", scored.folder)
+    copy = unpacked("export.zip")
+    assert copy.compute("selection") == {}
+    assert (copy.results / "selection.md").read_text() == (scored.results / "selection.md").read_text()
