@@ -136,9 +136,9 @@ def _paired_tests(tests: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
         result, reference, _ = pair
         where = "Average" if test.metric == long_tables.AVERAGE_SCORE else result.shown(result.dataset)
         names = {"Data set": where + ", worst group" * (test.metric == WORST_GROUP), "Method": result.describe()}
-        if metric := METRICS.get(test.metric):
-            names["Metric"] = f"{metric.group}: {result.shown(test.metric)}"
         is_of_score = test.metric == result.main_metric
+        if not is_of_score and (metric := METRICS.get(test.metric)):
+            names["Metric"] = f"{metric.group}: {result.shown(test.metric)}"
         if not reference:
             return names | {"Note": test.note}
         return names | {
