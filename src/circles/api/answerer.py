@@ -2,13 +2,15 @@
 
 import asyncio
 import functools
+import gc
 import itertools
 import os
 import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ParamSpec, Self, TypeVar
@@ -133,7 +135,8 @@ class Answerer:
         """
         answerer, cache = cls.__new__(cls), Path(tempfile.mkdtemp(prefix="circles-"))
         weakref.finalize(answerer, _remove_cache, cache, os.getpid())
-        answerer._start(saving.restore(Path(file), cache, model, settings, trust_code), os.stat(file))
+        with _without_collecting_garbage():
+            answerer._start(saving.restore(Path(file), cache, model, settings, trust_code), os.stat(file))
         return answerer
 
     def save(self, file: str | os.PathLike[str]) -> None:
@@ -279,6 +282,18 @@ def _cache_for(config: Config, files: Sequence[Path]) -> Path:
     caches = [folder / config.cache_dir for folder in folders if "cache_dir" not in config.model_fields_set]
     usable = (cache for cache in caches if (cache / OWN_FOLDER_MARK).exists() and os.access(cache, os.W_OK))
     return next(usable, config.cache_dir.absolute())
+
+
+@contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """While 100,000 examples are made, Python's collector would walk through them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _remove_cache(folder: Path, owner: int) -> None:

@@ -40,7 +40,7 @@ class Content(msgspec.Struct):
     settings: dict[str, Any]
     code: list[str]  # see `own_code.versions`
     dataset: dict[str, Any]
-    examples: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
+    examples: Annotated[list[Any], msgspec.Meta(min_length=1)]  # the fields of each `Item`
     questions: list[str]
     revisions: dict[str, str]  # by the key of each model's and encoder's artifact
     decisions: dict[str, Decision]  # what `auto` or `fused` chose, by its artifact's key
@@ -72,14 +72,14 @@ def snapshot(session: Session) -> Saved:
 
 def restore(file: Path, cache: Path, model: Any, changes: Mapping[str, Any], trust_code: bool) -> Session:
     """`model` and `changes` replace what the file says."""
-    saved = saved_files.read(file, KIND)
+    saved = saved_files.read(file, KIND, with_room=True)
     try:
         content = msgspec.convert(saved.content, Content)
         for record in content.examples:
             record["image"], record["references"] = record["id"], [record["answer"]]
         facts = content.dataset | {"root": Path(), "pool": content.examples, "queries": []}
         dataset = msgspec.convert(facts, Rendered)
-    except (msgspec.ValidationError, KeyError):
+    except (msgspec.ValidationError, KeyError, TypeError):
         raise saved_files.damaged(file) from None
     dataset.in_memory = saved.pictures  # type: ignore[assignment]  # Added images go into a mapping in front of it.
     config = load([], content.settings | {"cache_dir": cache} | dict(changes), model=model)

@@ -1,11 +1,12 @@
 """Arrays that take more rows without being copied, so that one more example costs the same in a pool of any size."""
 
 import weakref
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 SPARE_SHARE, SPARE_ROWS = 0.25, 256  # Spare rows take no memory until they are written.
-_rows_in_use: dict[int, int] = {}  # by the id of each buffer that `with_room` made
+_rows_in_use: dict[int, int] = {}  # by the id of each buffer that `filled_by` made
 
 
 def with_room(rows: np.ndarray) -> np.ndarray:
@@ -36,13 +37,19 @@ def _buffer_of(rows: np.ndarray) -> np.ndarray | None:
     return buffer if is_start else None
 
 
-def _in_new_buffer(rows: np.ndarray, more: np.ndarray) -> np.ndarray:
-    total = len(rows) + len(more)
-    buffer = np.empty((total + max(SPARE_ROWS, int(SPARE_SHARE * total)), *rows.shape[1:]), np.result_type(rows, more))
-    np.concatenate([rows, more], out=buffer[:total])
-    _rows_in_use[id(buffer)] = total
+def filled_by(fill: Callable[[np.ndarray], object], shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    """A new array with room, which `fill` writes in place."""
+    count = shape[0]
+    buffer = np.empty((count + max(SPARE_ROWS, int(SPARE_SHARE * count)), *shape[1:]), dtype)
+    fill(buffer[:count])
+    _rows_in_use[id(buffer)] = count
     weakref.finalize(buffer, _rows_in_use.pop, id(buffer))
-    return _first_rows(buffer, total)
+    return _first_rows(buffer, count)
+
+
+def _in_new_buffer(rows: np.ndarray, more: np.ndarray) -> np.ndarray:
+    shape = len(rows) + len(more), *rows.shape[1:]
+    return filled_by(lambda target: np.concatenate([rows, more], out=target), shape, np.result_type(rows, more))
 
 
 def _first_rows(buffer: np.ndarray, count: int) -> np.ndarray:

@@ -8,8 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from circles.common.growing import with_room
 from circles.datasets.items import Item
+
+FEW = 1000
 
 
 @dataclass
@@ -28,15 +29,17 @@ class SavedVectors:
     def restored(cls, field: str, items: list[Item], vectors: np.ndarray) -> Self:
         """From the `vectors` that `of` kept for those items."""
         keys = list(dict.fromkeys(map(attrgetter(field), items)))
-        if vectors.ndim != 2 or len(vectors) != len(keys) or vectors.dtype != np.float32:
+        if len(vectors) != len(keys):
             raise ValueError("the vectors do not fit the examples")
-        return cls(field, keys, with_room(vectors))
+        return cls(field, keys, vectors)
 
     def rows(self, items: list[Item], embed: Callable[[list[Item]], np.ndarray]) -> np.ndarray:
         """A row for each item. `embed` gets the items that the file lacks."""
         keys = list(map(attrgetter(self.field), items))
         if keys == self.keys:
             return self.vectors
+        if FEW * len(keys) < len(self.keys):  # These were just added, and are not worth an index of all keys.
+            return embed(items)
         places = np.array([self._places.get(key, -1) for key in keys], int)
         rows: np.ndarray = self.vectors[places]
         if len(missing := np.flatnonzero(places < 0)):

@@ -11,18 +11,21 @@ import weakref
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 import numpy as np
 
+from circles.common import growing
 from circles.errors import CirclesError, describe_os_error
 from circles.storage.outputs import Kind, Output
 
 FORMAT = 1  # When you raise it, add a step to `migrations/`.
 CONTENT, PICTURES, PICTURE_SIZES = "content.json", "pictures", "picture-sizes.json"
 LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip's member; it ends with the lengths of its name and its extra field
+NUMBERS_AT_ONCE = 2**16
 _MARK = re.compile(rb"PK\x03\x04.{26}circles-([A-Za-z]+)-format-(\d+)\.txt", re.DOTALL)
 _DAMAGED = (zipfile.BadZipFile, msgspec.DecodeError, struct.error, KeyError, ValueError, EOFError, RuntimeError)
 
@@ -55,14 +58,16 @@ def write(target: Output, kind: str, saved: Saved) -> None:
         archive.writestr(zipfile.ZipInfo(PICTURE_SIZES), msgspec.json.encode(sizes))
 
 
-def read(file: Path, kind: str) -> Saved:
+def read(file: Path, kind: str, with_room: bool = False) -> Saved:
+    """With `with_room`, each array is a read-only matrix of float32 that can take more rows without a copy."""
     try:
         _require_kind(file, kind)
         with file.open("rb") as opened, zipfile.ZipFile(opened) as archive:
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
                 raise zipfile.BadZipFile
+            read_array = _matrix_with_room if with_room else partial(np.lib.format.read_array, allow_pickle=False)
             arrays = {
-                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name), allow_pickle=False)
+                name.removesuffix(".npy"): read_array(archive.open(name))
                 for name in archive.namelist()
                 if name.endswith(".npy")
             }
@@ -73,6 +78,20 @@ def read(file: Path, kind: str) -> Saved:
         raise damaged(file) from None
     except OSError as error:
         raise CirclesError(describe_os_error(error)) from None
+
+
+def _matrix_with_room(member: IO[bytes]) -> np.ndarray:
+    def fill(rows: np.ndarray) -> None:
+        flat = rows.reshape(-1)
+        for start in range(0, len(flat), NUMBERS_AT_ONCE):
+            part = flat[start : start + NUMBERS_AT_ONCE]
+            part[:] = np.frombuffer(member.read(part.nbytes), dtype, len(part))
+
+    np.lib.format.read_magic(member)
+    shape, is_by_column, dtype = np.lib.format.read_array_header_1_0(member)
+    if len(shape) != 2 or is_by_column or dtype != np.float32:
+        raise ValueError("it is no matrix of vectors")
+    return growing.filled_by(fill, shape, dtype)
 
 
 def damaged(file: Path) -> CirclesError:
