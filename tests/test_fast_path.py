@@ -55,6 +55,7 @@ REQUESTS = [
     Request(PROMPTS[0], 9, ("only",)),
     Request(PROMPTS[0], 6, (), 1.0, 3),
     Request(PROMPTS[1], 6, turns=(2,)),
+    Request(("Be brief.\n\n", *PROMPTS[0]), 6, has_system=True),
 ]
 
 

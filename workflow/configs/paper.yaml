@@ -13,6 +13,7 @@ temperature: 0
 prompts: full
 answers: free
 scoring: paper
+metric: null
 duplicates: keep
 exif: ignore
 bad_images: error
@@ -25,6 +26,7 @@ attribute_source: model
 attributes_as_text: false
 votes: 1
 repeat: 0
+one_per_image: false
 example_images: true
 shuffle_labels: false
 random_counterfactuals: false

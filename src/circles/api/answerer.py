@@ -207,7 +207,7 @@ class Answerer:
                 records = [record for record, _ in predictions.prompts(job)]
             else:
                 records = job.output_of(planned)
-        return [self._shown(example) for record in records for example in record.examples]
+            return [self._shown(example) for record in records for example in record.examples]
 
     def add(self, image: ImageLike, answer: str, question: str | None = None, choices: Sequence[str] = ()) -> None:
         """Make an image an example, from the next question on. What the method has tuned or chosen stays."""
@@ -243,11 +243,9 @@ class Answerer:
             is_repeated = any(other.id == query.id for other in queries)
             queries.append(replace(query, id=f"{query.id}#{len(queries)}") if is_repeated else query)
             contents |= content
+        pictures = map(replace(self._session.dataset, in_memory=contents).picture, queries)
         with self._lock:
-            records = self._session.predict(queries, contents)
-        return list(
-            map(self._answer, records, map(replace(self._session.dataset, in_memory=contents).picture, queries))
-        )
+            return list(map(self._answer, self._session.predict(queries, contents), pictures))
 
     def _shown(self, example: UsedExample) -> Shown:
         item = self._session.pipeline.by_id[example.id]

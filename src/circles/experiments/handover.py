@@ -19,7 +19,7 @@ ONLY_NAMED = ("encoder", "image_encoders", "prompts")  # A row's label names the
 
 
 def config_file(name: str) -> Path:
-    return results_folder() / "configs" / f"{name}.yaml"
+    return results_folder() / "answerers" / f"{name}.yaml"
 
 
 def config_of(experiment: "Experiment") -> dict[str, Any]:

@@ -82,7 +82,9 @@ def _software(computed: list[AnyArtifact]) -> str:
 
 
 def _prompting(config: Settings, cells: list[Cell]) -> list[str]:
-    templates = (f"`{_text(config.prompts or cell.model.prompts)}`" for cell in cells if cell.model)
+    named, own = (None, config.prompts) if isinstance(config.prompts, dict) else (config.prompts, {})
+    templates = [f"`{_text(named or cell.model.prompts)}`" for cell in cells if cell.model]
+    templates += [f"a `{name}` template of our own" for name in own]
     split = (
         f"Methods that use counterfactual captions found {config.counterfactuals} of them that way, by changing "
         f"{config.attributes} attribute{'s' * (config.attributes > 1)} of the query."

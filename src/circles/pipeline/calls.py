@@ -206,7 +206,7 @@ class Call:
         rows = list(range(size - len(examples), size))
         if learned.by_image:
             count, (rows, examples) = len(rows), learned.by_image.take(rows, examples)
-            if len(rows) < count and self.job.optional(roles.QUESTION_EMBEDDINGS):
+            if len(rows) < count and self.job.artifact.has(roles.QUESTION_EMBEDDINGS):
                 return self._fit()  # The mean question of an earlier image has changed.
             if not rows:
                 return learned
