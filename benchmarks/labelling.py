@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -19,82 +20,54 @@ import sets
 from PIL import Image
 
 from circles.cli import main
-from circles.datasets.items import REVIEWED
 from circles.evaluation.calibration import calibration_error
 from circles.labelling.audit import audit
-from circles.labelling.labeller import UNLIKE, Labeller
-from circles.labelling.review import MostUseful
+from circles.labelling.labeller import Labeller
+from circles.labelling.rows import UNLIKE
+from circles.labelling.start import COVERAGE, REVIEW_BELOW, Start
 
-DRAWS, LOOKED_AT = 5, 20
+DRAWS = 5
 
 
-def labelled(data, queries, cache, **settings):
-    labeller = Labeller(sets.session(data, "auto", cache, models=[], **settings), None, 0.9, 0.85)
-    return labeller, list(labeller.label(queries))
+def labeller_of(data, images, cache, **settings):
+    session = sets.session(data, "auto", cache, models=[], **settings)
+    return Labeller._of(Start.read(images, session, session.cell.dataset, None, COVERAGE, REVIEW_BELOW))
 
 
 def files(data, items):
     return [str(data.root / item.image) for item in items]
 
 
-def trust(root, cache):
+def trust(root, cache, encoders="default"):
     everything = {name: sets.dataset(root, name, cache) for name in sets.NAMES}
-    for encoders, settings in sets.ENCODERS.items():
-        rows, strangers = [], {}
-        for name, data in everything.items():
-            others = {
-                other: files(dataset, dataset.queries[::2]) for other, dataset in everything.items() if other != name
-            }
-            for seed in range(DRAWS):
-                labeller, results = labelled(data, files(data, data.queries), cache, **settings, per_class=8, seed=seed)
-                for row, query in zip(results, data.queries, strict=True):
-                    facts = query.answer in row.candidates, len(row.candidates), bool(row.doubts), UNLIKE in row.doubts
-                    rows.append((name, row.confidence, row.label == query.answer, *facts))
-                for other, images in others.items():
-                    strangers.setdefault((name, other), []).extend(
-                        UNLIKE in row.doubts for row in labeller.label(images)
-                    )
-        table = pd.DataFrame(rows, columns=["set", "confidence", "right", "covered", "candidates", "marked", "unlike"])
-        means = table.groupby("set", sort=False).mean()
-        means["right if unmarked"] = table[~table["marked"]].groupby("set")["right"].mean()
-        means["strangers unlike"] = [
-            np.mean([np.mean(flags) for (taught, _), flags in strangers.items() if taught == name])
-            for name in means.index
-        ]
-        means["of the worst set"] = [
-            min(np.mean(flags) for (taught, _), flags in strangers.items() if taught == name) for name in means.index
-        ]
-        print(f"{encoders} encoders\n{pd.concat([means, means.mean().to_frame('mean').T]).round(3).to_string()}")
-        error = calibration_error(table["confidence"].to_numpy(), table["right"].to_numpy())
-        print(f"All: calibration error {error:.3f}, {table[~table['marked']]['right'].mean():.1%} right if unmarked\n")
-
-
-def review(root, cache):
-    """Compare reviewing the page's first images with reviewing random images."""
-    gains = []
-    for name in sets.NAMES:
-        data = sets.dataset(root, name, cache)
+    rows, strangers = [], {}
+    for name, data in everything.items():
+        others = {other: files(dataset, dataset.queries[::2]) for other, dataset in everything.items() if other != name}
         for seed in range(DRAWS):
-            labeller, rows = labelled(data, files(data, data.queries), cache, per_class=8, seed=seed)
-            useful, truth = MostUseful(200), dict(zip(files(data, data.queries), data.queries, strict=True))
-            for row in rows:
-                useful.add(row)
-            first = [row.image for row in useful.in_order()[:LOOKED_AT]]
-            before = np.mean([row.label == truth[row.image].answer for row in rows])
-            for order, images in (("page", first), ("random", random.Random(seed).sample(list(truth), len(first)))):
-                added = [replace(truth[image], extras=(REVIEWED,)) for image in images]
-                _, again = labelled(replace(data, pool=labeller.session.dataset.pool + added), list(truth), cache)
-                rest = [(new, old) for new, old in zip(again, rows, strict=True) if new.image not in images]
-                whole = np.mean([row.label == truth[row.image].answer for row in again]) - before
-                learned = np.mean(
-                    [
-                        (new.label == truth[new.image].answer) - (old.label == truth[new.image].answer)
-                        for new, old in rest
-                    ]
-                )
-                gains.append((name, order, 100 * whole, 100 * learned))
-    table = pd.DataFrame(gains, columns=["set", "order", "points on all", "points on the others"])
-    print(table.pivot_table(index="set", columns="order", margins=True).round(1).to_string())
+            settings = sets.ENCODERS[encoders] | {"per_class": 8, "seed": seed}
+            results = labeller_of(data, files(data, data.queries), cache, **settings).results()
+            for row, query in zip(results, data.queries, strict=True):
+                facts = query.answer in row.candidates, len(row.candidates), bool(row.doubts), UNLIKE in row.doubts
+                rows.append((name, row.confidence, row.label == query.answer, *facts))
+            unlike = set(labeller_of(data, list(itertools.chain(*others.values())), cache, **settings).unlike())
+            for other, images in others.items():
+                strangers.setdefault((name, other), []).extend(image in unlike for image in images)
+    table = pd.DataFrame(rows, columns=["set", "confidence", "right", "covered", "candidates", "marked", "unlike"])
+    means = table.groupby("set", sort=False).mean()
+    means["right if unmarked"] = table[~table["marked"]].groupby("set")["right"].mean()
+    means["strangers unlike"] = [
+        np.mean([np.mean(flags) for (taught, _), flags in strangers.items() if taught == name]) for name in means.index
+    ]
+    means["of the worst set"] = [
+        min(np.mean(flags) for (taught, _), flags in strangers.items() if taught == name) for name in means.index
+    ]
+    print(f"{encoders} encoders\n{pd.concat([means, means.mean().to_frame('mean').T]).round(3).to_string()}")
+    error = calibration_error(table["confidence"].to_numpy(), table["right"].to_numpy())
+    print(f"All: calibration error {error:.3f}, {table[~table['marked']]['right'].mean():.1%} right if unmarked\n")
+
+
+def recommended(root, cache):
+    trust(root, cache, "recommended")
 
 
 def swapped(root, cache):
@@ -187,7 +160,33 @@ def memory(root, cache):
             )
 
 
-PARTS = {part.__name__: part for part in (trust, review, swapped, speed, phone, memory)}
+def growth(root, cache):
+    """Many classes, a large audit, and many files of one name, with a fake encoder as wide as SigLIP."""
+    wide = {"name": "wide", "backend": f"{Path(__file__).absolute().with_name('wide_encoder.py')}:Encoder"}
+    options = ["--config", f"encoder={json.dumps(wide)}", "models=[]"]
+    chance = np.random.default_rng(0)
+
+    def write(files, looks):
+        for number, file in enumerate(map(Path, files)):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            pixels = chance.normal(looks[number % len(looks)], 50).clip(0, 255)
+            Image.fromarray(pixels.astype(np.uint8)).save(file)
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        looks = chance.normal(128, 18, (1000, 16, 16, 3))
+        write((f"many/class {number % 1000}/{number}.png" for number in range(5000)), looks)
+        write((f"new/{number}.png" for number in range(1000)), looks)
+        for run in ("first run", "warm"):
+            print(f"1,000 classes, {run}:", scale.command("label", "new", "--data", "many", *options), flush=True)
+        write((f"large/class {number % 100}/{number}.png" for number in range(20_000)), looks[:100])
+        print("audit of 20,000 images:", scale.command("audit", "large", *options), flush=True)
+        for count in (1000, 4000):
+            write((f"{count}/{number}/image.png" for number in range(count)), looks[:2])
+            words = ["label", str(count), "--classes", "a,b", "--folders", f"sorted {count}", *options]
+            print(f"--folders with {count:,} files of one name:", scale.command(*words), flush=True)
+
+
+PARTS = {part.__name__: part for part in (trust, recommended, swapped, speed, phone, memory, growth)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

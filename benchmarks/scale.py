@@ -46,7 +46,7 @@ def command(*arguments):
             [sys.executable, "-m", "circles", *arguments],
             stdout=output,
             stderr=output,
-            env=os.environ | {"PYTHONPATH": str(TESTS)},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join([str(TESTS), str(TESTS.parent / "src")])},
         )
     _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -126,9 +126,7 @@ def test_corrections_in_the_csv_are_kept_and_its_labels_do_not_calibrate(label, 
     Path("labels.csv").write_text(edited := Path("labels.csv").read_text().replace(",red,", ",pink,", 1))
     assert "kept as labels-edited-1.csv" in label().err and Path("labels-edited-1.csv").read_text() == edited
     printed = label("--data", "labels-edited-1.csv", "--question", "Is it ripe?")
-    assert (
-        "by 24 held-out" in printed.out and "can't calibrate" in printed.err and "whatever the question" in printed.err
-    )
+    assert "by 24 held-out" in printed.out and "stay guesses" in printed.err and "whatever the question" in printed.err
 
 
 def test_an_interrupted_run_goes_on_and_leaves_no_half_table(label, tmp_path, monkeypatch):

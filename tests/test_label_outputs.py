@@ -142,7 +142,7 @@ def test_a_saved_review_finds_its_images_from_anywhere_and_no_others(label, tmp_
         if row["confidence"] == "1.0000" and row["label"] == "pink"
     ] == [name]
     photo(tmp_path / "new" / name, seed=81)
-    assert "content_hash" in label(tmp_path / "new", "--data", saved, status=1).err
+    assert "deleted or edited" in label(tmp_path / "new", "--data", saved).err
 
 
 def test_exclude_holds_for_the_examples_and_for_the_new_images(label):

@@ -93,6 +93,12 @@ def test_the_python_examples(manual, monkeypatch):
     assert [[example.source for example in row].count("counterfactual") for row in made["chosen"]] == [4] * 5
 
 
+def test_the_labeller_s_example(capsys):
+    (block,) = blocks((TESTS.parent / "docs/labelling.md").read_text(), "python")
+    exec(block.replace('"blue"])', '"blue"], config="fakes.yaml")'), names := {})
+    assert len(names["labeller"].answers) == 5 and "5 have your answer" in capsys.readouterr().out
+
+
 def test_the_public_names_are_still_there():
     names = "Answer Answerer Chosen CirclesError Classifier Example Items Picture Refusal Reply Request Shown Vectors"
     for name in f"{names} Verdict classifier method select".split():

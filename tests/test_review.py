@@ -154,7 +154,6 @@ def test_a_new_class_keeps_its_key_and_a_mistyped_one_goes_with_its_answer(serve
     assert not any(later.startswith(code) for code, later in itertools.pairwise(codes))
 
 
-@pytest.mark.xfail(reason="the reader of our tables does not do this yet")
 def test_any_typed_label_and_none_of_these_come_back_through_data(serve, cli):
     labels = ["NULL", "unlabelled", "-", "NaN", "#N/A", "=1+1", "a|b, c", "[1]", "'x'", "crème", None, *["red"] * 9]
     given = serve(lambda tab: {card["name"]: label for label in labels if tab.decide(card := tab.card(), label)})
@@ -221,7 +220,6 @@ def test_open_questions_take_typed_answers(serve):
     assert [(row["question"], row["answer"]) for row in rows("labels-answers.csv")] == [("What?", "A red\nwall.")]
 
 
-@pytest.mark.xfail(reason="the reader of our tables does not do this yet")
 def test_what_the_audit_settled_stays_settled_and_no_file_is_deleted(serve, cli):
     Path("new/red/7.png").rename("new/blue/wrong.png")
     Path("new/red/8.png").rename("new/green/right.png")

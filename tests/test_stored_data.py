@@ -153,7 +153,9 @@ def test_a_pickled_classifier_predicts_the_same(calls, cli, fitted_on):
 def test_labelling_again_gives_the_same_labels_and_keeps_the_review(calls, cli, out, more):
     before, files = rows(out), precious()
     cli("label", "new", "--data", "photos", *more, "--method", "discriminant", "--out", out, *CONFIG)
-    assert [{key: row[key] for key in before[0]} for row in rows(out)] == before and calls() == []
+    same = ("image", "label", "review")  # the confidence and the candidates are calibrated otherwise now
+    assert [[row[key] for key in same] for row in rows(out)] == [[row[key] for key in same] for row in before]
+    assert calls() == []
     page = Path(out).with_suffix(".html")
     assert "localStorage" in page.with_stem(f"{page.stem}-earlier-1").read_text()  # it may hold unsaved decisions
     assert page.exists() and not list(Path().glob("*edited*"))  # it knows both as its own

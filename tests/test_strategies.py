@@ -166,7 +166,7 @@ def test_auto_answers_open_questions(tmp_path, backend, start):
     sure, unsure = (
         [one["confidence"] for one in project.predictions("auto") if one["correct"] == right] for right in (True, False)
     )
-    assert np.mean(sure) > np.mean(unsure) + 0.2 if backend else len({*sure, *unsure}) == 1
+    assert np.mean(sure) > np.mean(unsure) + 0.2 if backend else np.mean(sure) > np.mean(unsure)
 
 
 def test_the_workflow_the_report_and_ask_explain_the_choice(tmp_path, cli):

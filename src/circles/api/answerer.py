@@ -118,6 +118,12 @@ class Answerer:
         require_sound(dataset, cell.dataset.name)
         self._start(Session.on_its_pool(cell, replace(dataset, queries=[]), cache))
 
+    @classmethod
+    def _of(cls, session: Session) -> Self:
+        answerer = cls.__new__(cls)
+        answerer._start(session)
+        return answerer
+
     def _start(self, session: Session, loaded_from: os.stat_result | None = None) -> None:
         session.pipeline.runners.continues_files = True
         self._session, self._lock, self._saving = session, session.pipeline.runners.lock, threading.Lock()

@@ -23,6 +23,7 @@ EXAMPLES_AT_ONE, EXAMPLES_GROWTH, EXAMPLES_SPREAD = 6.0, 0.85, 0.5
 NAMES_ALONE, NAMES_SPREAD = 70.0, 1.0  # if the names mean something, which has a prior of one half
 NAMES_BESIDE_EXAMPLES, BESIDE_SPREAD = 0.75, 0.4  # as a share of their weight alone
 OFFSET_SHARES, BALANCING_PRIOR = np.linspace(0, 1, 5), 0.7
+RARE = 3  # a class is rare if another has this many times its examples
 STEPS = np.linspace(-3, 3, 13)  # the grid on which a prior is integrated, in its spreads
 
 
@@ -38,7 +39,7 @@ class Means:
         means = _class_means(images, classes)
         residuals, sizes = images - means[classes], np.bincount(classes)
         within = max(float(np.square(residuals).sum()) / max(1, len(images) - len(means)), 1e-9)
-        centre = _centre(means, within / sizes)
+        centre = _centre(means, within / sizes) if _has_rare_class(classes) else images.mean(0)
         offsets = means - centre
         spread = max(float(images.var(0).sum()) * len(images) / max(1, len(images) - 1), 1e-9)
         few = len(residuals) < residuals.shape[1]  # the same solution comes from the smaller of two systems
@@ -135,6 +136,16 @@ class Discriminant:
         return probabilities.clip(1e-300)
 
 
+def _has_rare_class(classes: np.ndarray) -> bool:
+    sizes = np.unique_counts(classes).counts
+    return bool(len(sizes) and sizes.max() >= RARE * sizes.min())
+
+
+def _image_weights(classes: np.ndarray) -> np.ndarray:
+    """Without them, the tuning would serve the common classes alone."""
+    return equal_class_weights(classes) if _has_rare_class(classes) else np.ones(len(classes))
+
+
 def _centre(means: np.ndarray, noises: np.ndarray) -> np.ndarray:
     """The random-effects mean of the classes' means, each of which has a variance in `noises`.
 
@@ -213,7 +224,7 @@ def _joint_weights(
 
     medians = np.array([EXAMPLES_AT_ONE * examples**EXAMPLES_GROWTH, NAMES_BESIDE_EXAMPLES])
     spreads, scores = np.array([EXAMPLES_SPREAD, BESIDE_SPREAD]), np.stack([by_example, by_name])
-    truth, counts = np.arange(by_name.shape[1]) == classes[:, None], equal_class_weights(classes)
+    truth, counts = np.arange(by_name.shape[1]) == classes[:, None], _image_weights(classes)
 
     def loss(steps: np.ndarray) -> tuple[float, np.ndarray]:
         weights = medians * np.exp(steps * spreads)
@@ -227,7 +238,7 @@ def _joint_weights(
 
 
 def _log_likelihood(logits: np.ndarray, classes: np.ndarray) -> float:
-    return float(_log_softmax(logits)[np.arange(len(classes)), classes] @ equal_class_weights(classes))
+    return float(_log_softmax(logits)[np.arange(len(classes)), classes] @ _image_weights(classes))
 
 
 def _posterior(log_likelihoods: Sequence[float], prior: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from circles import __version__
 from circles.errors import CirclesError, describe_os_error
@@ -30,6 +31,15 @@ OVERVIEW = """from a folder of photos to answers:
   circles ask new.jpg --data photos/     answer for a new photo
 
 `circles COMMAND --help` lists a command's options."""
+
+
+class _Once(argparse.Action):
+    """argparse would drop the first of two values in silence."""
+
+    def __call__(self, parser: argparse.ArgumentParser, given: argparse.Namespace, value: Any, *_: object) -> None:  # type: ignore[override]
+        if getattr(given, self.dest) not in (None, value):
+            parser.error(f"{self.option_strings[0]} is given twice. Give one, and run the command again for the other.")
+        setattr(given, self.dest, value)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -102,10 +112,10 @@ def _parser() -> argparse.ArgumentParser:
         "It shares the caches of `circles run` in this folder.",
     )
     ask.add_argument("images", nargs="+", type=Path, metavar="IMAGE")
-    ask.add_argument("--data", help=f"the examples: {DATA}")
+    ask.add_argument("--data", action="append", default=[], help=f"the examples: {DATA}; repeat it to add more")
     ask.add_argument("--model", help=MODEL)
     ask.add_argument("--method", help="how to answer (default: circles; auto finds what works best on the examples)")
-    ask.add_argument("--question", help="default: the one that the examples answer")
+    ask.add_argument("--question", action=_Once, help="default: the one that the examples answer")
     ask.add_argument("--choice", action="append", default=[], help="an allowed answer; repeat it for each")
     ask.add_argument("--json", action="store_true", help="print one JSON object per image")
     ask.add_argument("--sheet", type=Path, metavar="FILE", help="also draw a contact sheet (.png, .pdf or .svg)")
@@ -139,7 +149,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         labelling.add_argument("--method", help="default: auto, but discriminant for `review` and with --save")
         labelling.add_argument("--model", help=f"{MODEL}. For none, give --config 'models=[]'")
-        labelling.add_argument("--question", help="default: the one that the examples answer")
+        labelling.add_argument("--question", action=_Once, help="default: the one that the examples answer")
         labelling.add_argument(
             "--coverage", type=float, help="how often the candidates hold the right label (default: 0.9)"
         )
@@ -157,7 +167,8 @@ def _parser() -> argparse.ArgumentParser:
         labelling.add_argument("--label-studio", type=Path, metavar="JSON", help="also write tasks to import there")
 
     audit = command("audit", "find copies, wrong labels, outliers and weak classes", "It changes none of your files.")
-    audit.add_argument("data", nargs="+", metavar="DATA", help=f"{DATA}; later ones correct the first")
+    audit.add_argument("data", nargs="*", action="extend", metavar="DATA", help=f"{DATA}; later ones correct the first")
+    audit.add_argument("--data", action="append", help="the same, as other commands take it")
     audit.add_argument("--json", action="store_true", help="print JSON, with every finding")
     audit.add_argument("--page", type=Path, metavar="HTML", help="also write a page that shows them")
     audit.add_argument("--review", action="store_true", help="keep, drop and relabel them on a local page")

@@ -12,6 +12,7 @@ from circles.config.load import load, merged
 from circles.errors import CirclesError
 from circles.findings import clipped
 from circles.images.inspection import inspect_one
+from circles.labelling.examples import Setup
 
 
 def main(arguments: Namespace) -> int:
@@ -26,9 +27,13 @@ def main(arguments: Namespace) -> int:
     for image in arguments.images:  # a bad image stops the command before any model is loaded
         inspect_one(image)
     name = arguments.method or "circles"
-    data, model, method = map(options.entry, (arguments.data, arguments.model, name))
-    answerer = Answerer(data, model, method, **merged(options.config_files(arguments), settings))
-    for note in answerer.notes:
+    model, method = map(options.entry, (arguments.model, name))
+    data, files = list(map(options.entry, arguments.data)), options.config_files(arguments)
+    if len(data) > 1:  # as in `label`, a later entry adds to the first, and corrects it
+        answerer = Answerer._of(Setup(data, (), method, model, files, settings).session(reduces_photos=False))
+    else:
+        answerer = Answerer(next(iter(data), None), model, method, **merged(files, settings))
+    for note in answerer.notes if len(data) < 2 else ():  # `Setup` has logged its own
         print(note, file=sys.stderr)
     if not arguments.method:
         print("This uses the method circles. `--method auto` finds what works best on your examples.", file=sys.stderr)

@@ -17,7 +17,8 @@ from urllib.parse import quote
 from circles import __version__
 from circles.cli import options
 from circles.config.load import load
-from circles.datasets.custom.tables import CONTENT, remember_folder
+from circles.datasets.custom.by_content import remember_folder
+from circles.datasets.decisions import CONTENT
 from circles.errors import CirclesError
 from circles.labelling.rows import Labelled
 from circles.storage.files import guarded, unguarded

@@ -23,5 +23,9 @@ def with_preset(kind: str, entry: dict[str, Any], stands_alone: bool) -> dict[st
     if isinstance(preset, str) and preset in known:
         return {"name": preset, **known[preset], **entry, "preset": preset}
     if entry.get("preset") or (not stands_alone and isinstance(preset, str)):
-        raise ValueError(unknown(f"{kind[:-1].replace('dataset', 'data set')} preset", preset, known))
+        text = unknown(f"{kind[:-1].replace('dataset', 'data set')} preset", preset, known)
+        may_be_a_path = kind == "datasets" and not entry.get("preset")
+        raise ValueError(
+            f"there is no folder or file '{preset:.100}' here, and it is an {text}" if may_be_a_path else text
+        )
     return entry

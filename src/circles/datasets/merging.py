@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from circles.datasets import answers
+from circles.datasets.custom.labels import same_numbers
 from circles.datasets.entry import DatasetEntry
 from circles.datasets.items import Dataset
 from circles.errors import CirclesError
@@ -18,6 +19,11 @@ def append(dataset: Dataset, more: Dataset, entry: DatasetEntry, entry_numbers: 
         )
     questions = {item.question for item in dataset.pool}
     spellings = {answers.label_key(label): label for label in dataset.classes}
+    if dataset.task == "classification":
+        # A spreadsheet may have respelled a class. Two spellings within `more` were settled when it was read.
+        new = [label for label in more.classes if label not in dataset.classes]
+        respelled = same_numbers(new, dataset.classes) if not same_numbers(new) else []
+        dataset.findings += [finding.about(entry.name) for finding in entry.settle(respelled)]
     for item in more.pool:
         item = replace(item, image=str(more.root / item.image), id=f"{entry.name}/{item.id}")
         if dataset.task == "classification":
@@ -31,7 +37,7 @@ def append(dataset: Dataset, more: Dataset, entry: DatasetEntry, entry_numbers: 
     if any(item.label_source == "sampled" for item in more.pool):
         dataset.findings += [finding.about(entry.name) for finding in more.findings]
     else:  # A table from circles often lies among the user's downloads, and notes on those files would be noise.
-        dataset.findings += label_source_notes(more, entry)
+        dataset.findings += [finding for finding in more.findings if finding.kind in ("gone-images", "own-labels")]
 
 
 def with_first_group(entries: Sequence[DatasetEntry]) -> list[DatasetEntry]:
@@ -96,7 +102,7 @@ def label_source_notes(dataset: Dataset, entry: DatasetEntry) -> list[Finding]:
         return []
     text = (
         f"{entry.name} has {predicted:,} labels that circles predicted, and that nobody changed or "
-        "confirmed. They train the classifier, but can't calibrate it. To confirm a label, write yes in a column "
-        "called `reviewed`."
+        "confirmed. They stay guesses, and can't calibrate or test a method. To confirm a label, write yes in a "
+        "column called `reviewed`."
     )
     return [note("own-labels", text)]

@@ -14,6 +14,8 @@ FAMILIAR_SHARE = 0.95  # this share of images like the pool's lies within the li
 FAMILIAR_DISTANCE = 0.85  # an image nearer than this share of the pool's mean distance is never novel
 # Ratios of the new images' median distance to the held-out examples'. Random examples give 0.9 to 1.1.
 NOTABLE_GAP, CLOSED_GAP, BEARABLE_GAP = 1.2, 1.05, 1.2
+# Across a wide gap, one or two objects a class say too little about the others, however far apart they lie.
+WIDE_GAP, FEWEST_CLUSTERS = 1.8, 3
 SIGNIFICANCE = 0.01
 LINKS = 32  # each example can join a cluster through this many of its nearest examples
 RADII = np.linspace(0.3, 1.2, 19)  # at which examples are linked, as shares of the new images' median distance
@@ -97,9 +99,12 @@ def match_distances(
 
     classes, numbers = numbered(labels), numbered(groups)
 
+    def clusters_per_class(clusters: np.ndarray) -> np.ndarray:
+        return np.bincount(np.unique([classes, clusters], axis=1)[0])
+
     def held_out(clusters: np.ndarray) -> np.ndarray:
         """A class's only cluster can't be held out."""
-        sizes = np.bincount(np.unique([classes, clusters], axis=1)[0])
+        sizes = clusters_per_class(clusters)
         return _held_out_distances(pool, clusters, np.flatnonzero(trusted & (sizes[classes] > 1)), MOST_MEASURED)
 
     if not (len(new) and len(pool) and len(single := held_out(numbers))):
@@ -118,6 +123,8 @@ def match_distances(
             best, best_ratio = clusters, remaining
         if remaining <= CLOSED_GAP:
             break
+    if best is not None and ratio > WIDE_GAP and np.median(clusters_per_class(best)) < FEWEST_CLUSTERS:
+        best = None
     return Gap(ratio, best, is_open=best is None)
 
 

@@ -29,7 +29,8 @@ class Assessment:
     @property
     def is_unlike(self) -> bool:
         """Whether the folder is so unlike the examples that nothing is known about it."""
-        return self.gap.is_open and not self.rests_on_checks
+        is_too_few = self.gap.clusters is not None and self.of_examples.independent < FEWEST_FOR_ESTIMATE
+        return (self.gap.is_open or is_too_few) and not self.rests_on_checks
 
     @cached_property
     def evidence(self) -> Evidence:

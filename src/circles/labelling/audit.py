@@ -55,9 +55,7 @@ def audit(session: Session) -> Audit:
         examples = examples.take([row for row, item in enumerate(pool) if item.label_source != "predicted"])
     sizes = Counter(label for label, _ in set(zip(examples.labels, examples.groups, strict=True)))
     found.small_classes = {label: sizes[label] for label in classes if sizes[label] < SMALL_CLASS}
-    lesson = Lesson(
-        examples, classes, embedder.of_classes(classes, found.examples.vectors.shape[1]), examples.vectors[:0]
-    )
+    lesson = Lesson(examples, classes, embedder.of_classes(classes, found.examples.vectors.shape[1]))
     learner = Learner.fit(lesson, Fits(session.pipeline.runners.cache))
     found.suspects = sorted(_suspects(learner, sizes), key=lambda suspect: -suspect.lead)
     mixed = Counter(tuple(sorted((str(suspect.item.answer), suspect.suggested))) for suspect in found.suspects)

@@ -79,7 +79,7 @@ class Setup:
                 entries.append(DatasetEntry.model_validate(entry.model_dump(exclude_unset=True) | changes))
         return entries
 
-    def session(self, inputs: Sequence[str] = (), outputs: Sequence[Path] = ()) -> Session:
+    def session(self, inputs: Sequence[str] = (), outputs: Sequence[Path] = (), reduces_photos: bool = True) -> Session:
         """A session whose pool has all the labelled images, but none of the command's own inputs or outputs."""
         config, cell = self.configs[0], cell_of(self.configs[0])
         if self.has_examples:
@@ -94,7 +94,7 @@ class Setup:
             if len(dataset.classes) < 2:
                 raise CirclesError("One class leaves nothing to decide. Name two or more, as in --classes cat,dog.")
             session = Session(cell.on_its_pool(), dataset, self.cache)
-        session.pipeline.runners.reduces_photos = True
+        session.pipeline.runners.reduces_photos = reduces_photos
         return session
 
 

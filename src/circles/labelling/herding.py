@@ -13,7 +13,7 @@ from circles.common.arrays import evenly
 
 MOST_CANDIDATES = 1500  # a larger folder is represented by a random sample of this size
 DIMENSIONS = 128
-SHARPNESS = 3.0
+SHARPNESS = 4.0
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,8 @@ class Labeller:
     def load(cls, file: Image, images: Image | Iterable[Image] | None = None, **settings: Any) -> Self:
         """A saved labeller, for other `images` or, without any, for those that it was saved with.
 
-        `settings` may give `cache_dir`, `coverage`, `review_below`, `group` and `exclude`.
+        `settings` may give `cache_dir`, `coverage`, `review_below`, `group` and `exclude`. A file that names code
+        other than your own unchanged encoder needs `trust_code=True`.
         """
         exclude = [given] if isinstance(given := settings.pop("exclude", ()), str) else given
         cache = load([], {key: settings[key] for key in settings.keys() & {"cache_dir"}}).cache_dir
@@ -146,7 +147,7 @@ class Labeller:
 
     def suggest(self, count: int = 1, skip: Iterable[Image] = ()) -> list[str]:
         """The images whose labels would teach the most, best first. Spot checks and those in `skip` are left out."""
-        rows = suggestions(self._state, {*self._checks, *map(self._row, skip)})
+        rows = suggestions(self._state, {*self._checks, *map(self._row, skip)}) if self._start.images else iter(())
         return list(map(self._path, itertools.islice(rows, _count(count))))
 
     def spot_checks(self, count: int = 1) -> list[str]:

@@ -10,11 +10,13 @@ from scipy.special import softmax
 from circles.classifiers.discriminant import MOST_HELD_OUT, MOST_SCORES, NAMES_ALONE, Discriminant, Means
 from circles.labelling.embedded import Embedded
 from circles.labelling.fits import Arrays, Fits, key_of
+from circles.labelling.neighbourhood import NEIGHBOURS, Sample, Voters
 from circles.methods.items import Features, Items
 
 QUICK_SCORES = 20_000  # the size of a tuning that is repeated after each answer, in examples times classes
 MOST_RETUNED = 2000  # with more examples, a fold keeps the weights that were tuned on all of them
-OFFSET_SHARE = 0.5
+FEW_EXAMPLES = 6  # a class, on average. With more, the unlabelled images add nothing.
+FEWEST_TUNED = 8  # answers a class; with fewer, the priors are better than weights that are tuned on chosen images
 NUMBERS = ("whitening", "examples_weight", "names_weight", "names_alone")
 
 
@@ -25,7 +27,13 @@ class Lesson:
     examples: Embedded
     classes: Sequence[str]
     names: np.ndarray  # a vector for each class
-    unlabelled: np.ndarray  # the vectors of a sample of the folder
+    sample: Sample | None = None  # where the unlabelled images help
+
+    def with_sample(self, sample: Sample) -> "Lesson":
+        """In a sample with few images a class, most neighbours would be of another class."""
+        size = len(self.classes)
+        helps = len(self.examples) < FEW_EXAMPLES * size and len(sample.vectors) > NEIGHBOURS * max(size, 4)
+        return replace(self, sample=sample) if helps else self
 
     def without(self, rows: Sequence[int]) -> "Lesson":
         return replace(self, examples=self.examples.take(np.setdiff1d(np.arange(len(self.examples)), rows)))
@@ -89,11 +97,23 @@ class Learner:
         return self._refitted(self.lesson.without(rows), keeps_weights=is_large)
 
     def probabilities(self, images: np.ndarray) -> np.ndarray:
+        own = self._own_probabilities(images)
+        return self._voters.joined(images, own) if self._voters else own
+
+    def _own_probabilities(self, images: np.ndarray) -> np.ndarray:
         if self.discriminant:
             return self.discriminant.probabilities(images, images)
-        names = self.lesson.names.astype(np.float64)
-        usual = self.lesson.unlabelled.mean(0) @ names.T
-        return np.asarray(softmax(NAMES_ALONE * (images @ names.T - OFFSET_SHARE * usual), axis=1))
+        # Taking away each name's mean over the folder would ruin a folder in which some classes are absent.
+        return np.asarray(softmax(NAMES_ALONE * (images @ self.lesson.names.T.astype(np.float64)), axis=1))
+
+    @cached_property
+    def _voters(self) -> Voters | None:
+        examples, sample = self.lesson.examples, self.lesson.sample
+        if not sample:
+            return None
+        numbers = {label: number for number, label in enumerate(self.lesson.classes)}
+        classes = [numbers[label] for label in examples.labels]
+        return Voters.of(sample, self._own_probabilities(sample.vectors), examples.vectors, classes)
 
     def _refitted(self, lesson: Lesson, keeps_weights: bool) -> "Learner":
         if not lesson.examples:
@@ -101,7 +121,9 @@ class Learner:
         elif keeps_weights and self.discriminant:
             discriminant = self.discriminant.refitted(lesson.pool)
         elif self.is_quick:
-            discriminant = Discriminant.tuned(lesson.pool, QUICK_SCORES // len(lesson.examples), QUICK_SCORES)
+            size = len(lesson.examples)
+            held_out = max(1, QUICK_SCORES // size) if size >= FEWEST_TUNED * len(lesson.classes) else 0
+            discriminant = Discriminant.tuned(lesson.pool, held_out, QUICK_SCORES)
         else:
             discriminant = Discriminant.tuned(lesson.pool, MOST_HELD_OUT)
         return replace(self, lesson=lesson, discriminant=discriminant)

@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from circles.datasets.formats import circles_csv
 from circles.datasets.items import Item
 
+ANSWERED, UNREADABLE = circles_csv.ANSWERED, circles_csv.UNREADABLE  # the reader of the CSV acts on these two
 # Why an image needs a look.
 UNSURE, UNLIKE, UNMEASURED = "low confidence", "unlike any example", "the method gives no confidence"
-NO_EXAMPLE, UNREADABLE = "its class has no example", "unreadable"
+NO_EXAMPLE = "its class has no example"
 # Remarks on an image that needs no look.
-KNOWN, ANSWERED, REJECTED = "labelled in the data", "answered", "none of the classes"
+KNOWN, REJECTED = "labelled in the data", "none of the classes"
 
 
 @dataclass(frozen=True, slots=True)

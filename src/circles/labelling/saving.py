@@ -10,7 +10,11 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from circles.api import own_code
 from circles.api.session import Session, cell_of
+from circles.config.load import load as load_config
+from circles.config.load import merged
+from circles.config.schema import Config
 from circles.datasets.items import Item
 from circles.datasets.rendering import Rendered, Rendering
 from circles.errors import CirclesError
@@ -38,6 +42,7 @@ class Progress(NamedTuple):
 class Content:
     settings: dict[str, Any]
     encoders: list[str]  # what identifies each encoder's weights
+    code: list[str]  # the hashes of the user's own encoders
     first_classes: list[str]
     classes: list[str]
     descriptions: dict[str, str]
@@ -71,9 +76,11 @@ def save(target: Output, state: State, checks: Mapping[int, int], with_folder: b
     rows = list(range(len(start.images)) if with_folder else state.answers)
     images, place = start.images.take(rows), {row: place for place, row in enumerate(rows)}
     files = start.folder.files if with_folder else [f"answer {place}" for place in range(len(rows))]
+    settings = start.session.cell.settings.model_dump(mode="json", include=SAVED_SETTINGS)
     content = Content(
-        start.session.cell.settings.model_dump(mode="json", include=SAVED_SETTINGS),
+        settings,
         start.embedder.identities,
+        own_code.versions(_encoders_of(load_config([], settings))),
         start.classes,
         list(state.classes),
         dataset.descriptions,
@@ -117,9 +124,15 @@ def load(
         settings.pop(key, getattr(content, key)) for key in ("coverage", "review_below", "group")
     )
     classes = {label: content.descriptions.get(label) for label in content.first_classes}
-    settings = {key: value for key, value in (content.settings | settings).items() if key != "datasets"}
+    is_trusted, given_settings = (
+        settings.pop("trust_code", False),
+        [settings, merged(config_files, None).get("encoder")],
+    )
+    settings = {key: content.settings[key] for key in SAVED_SETTINGS & content.settings.keys()} | settings
     # The saved examples take the place of a config's data.
     setup = Setup([{"name": "saved", "path": "."}], (), CLASSIFIER, None, config_files, settings, group)
+    if not is_trusted:
+        own_code.require_harmless(_encoders_of(setup.configs[0]), content.code, given_settings, file)
     cell = cell_of(setup.configs[0]).on_its_pool()
     dataset = Rendered(
         Path.cwd(),
@@ -148,13 +161,17 @@ def load(
         further, progress = _carried_over(progress, earlier.images, folder.images)
         given = given.followed_by(further)
         if further:
-            dataset.classes = content.classes
+            session.dataset.classes = content.classes
     fits: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for name, array in saved.arrays.items():
         if name.startswith("fits/"):
             fits[name.split("/")[1]][name.split("/")[2]] = array
     start = Start(session, embedder, Fits(setup.cache, fits), given, folder, content.question, coverage, review_below)
     return start, progress
+
+
+def _encoders_of(config: Config) -> Config:
+    return config.model_copy(update={"models": [], "methods": []})
 
 
 def _carried_over(progress: Progress, earlier: Embedded, now: Embedded) -> tuple[Embedded, Progress]:

@@ -17,9 +17,10 @@ from circles.evaluation.distances import Gap, match_distances
 from circles.labelling.embedded import CLASSIFIER, Embedded, Embedder
 from circles.labelling.fits import Fits, key_of
 from circles.labelling.folder import Folder, read_folder
-from circles.labelling.herding import MOST_CANDIDATES, Projection
+from circles.labelling.herding import MOST_CANDIDATES
 from circles.labelling.learner import Learner, Lesson
 from circles.labelling.methods import OtherMethod, other_method
+from circles.labelling.neighbourhood import Sample
 from circles.methods.candidates import Outcome
 from circles.methods.declare import built_in
 from circles.pipeline import roles
@@ -119,22 +120,18 @@ class Start:
         return replace(self.given, items=[replace(item, subject_group=f"cluster {number}") for item, number in pairs])
 
     @cached_property
-    def unlabelled(self) -> np.ndarray:
-        return np.asarray(self.images.vectors[self.shuffled("sample")[:MOST_CANDIDATES]])
-
-    @cached_property
-    def projection(self) -> Projection:
-        return Projection.fit(self.unlabelled)
+    def sample(self) -> Sample:
+        return Sample(self.images.vectors[self.shuffled("sample")[:MOST_CANDIDATES]])
 
     @cached_property
     def points(self) -> np.ndarray:
-        """The examples that a person labelled, as the `projection` shows them."""
+        """The examples that a person labelled, as the sample's projection shows them."""
         rows = [row for row, item in enumerate(self.given.items) if item.label_source != "predicted"]
-        return self.projection(self.given.vectors[rows] if rows else self.unlabelled[:0])
+        return self.sample.projection(self.given.vectors[rows]) if rows else self.sample.points[:0]
 
     @cached_property
     def learner(self) -> Learner:
-        return Learner.fit(Lesson(self.examples, self.classes, self.names(self.classes), self.unlabelled), self.fits)
+        return Learner.fit(self.lesson(self.examples, self.classes), self.fits)
 
     @cached_property
     def other_method(self) -> OtherMethod | None:
@@ -155,6 +152,9 @@ class Start:
             outcomes = self.other_method.outcomes([self.images.items[row] for row in new])
             self._outcomes.update(zip(new, outcomes, strict=True))
         return [self._outcomes[row] for row in rows.tolist()]
+
+    def lesson(self, examples: Embedded, classes: Sequence[str]) -> Lesson:
+        return Lesson(examples, classes, self.names(classes)).with_sample(self.sample)
 
     def names(self, classes: Sequence[str]) -> np.ndarray:
         return self.embedder.of_classes(classes, (self.given or self.images).vectors.shape[1])

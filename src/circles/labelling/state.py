@@ -10,12 +10,12 @@ import numpy as np
 from circles.datasets.answers import label_key
 from circles.datasets.items import Item
 from circles.datasets.splits import FOLDS, folds
-from circles.evaluation.distances import MOST_MEASURED, Novelty, distances
+from circles.evaluation.distances import MOST_MEASURED, Gap, Novelty, distances
 from circles.labelling.assessment import Assessment
 from circles.labelling.embedded import Embedded
 from circles.labelling.evidence import Evidence, held_out
 from circles.labelling.fits import key_of
-from circles.labelling.learner import Learner, Lesson
+from circles.labelling.learner import Learner
 from circles.labelling.methods import OtherMethod
 from circles.labelling.rows import ANSWERED, KNOWN, NO_EXAMPLE, REJECTED, UNLIKE, UNMEASURED, UNSURE, Labelled
 from circles.labelling.start import Start
@@ -82,11 +82,12 @@ class State:
     def learner(self) -> Learner:
         if not self._is_changed:
             return self.start.learner
-        names = self.start.names(self.classes)
-        return self.start.learner.with_answers(Lesson(self.examples, self.classes, names, self.start.unlabelled))
+        return self.start.learner.with_answers(self.start.lesson(self.examples, self.classes))
 
     @cached_property
     def assessment(self) -> Assessment:
+        if not self.start.images:
+            return Assessment(Evidence.of(), Evidence.of(), Gap(), self.classes, self.classes, self.start.coverage)
         start, examples = self.start, self.examples.take(np.arange(self._from_data))
         pairs = {(item.answer, item.split_group) for item in self.examples.items if item.label_source != "predicted"}
         sizes = Counter(label for label, _ in pairs)
@@ -228,7 +229,9 @@ class State:
 
         if self._is_changed or not any(tested):
             return test()
-        return Evidence(**self.start.fits.get(key_of("held out", self.learner.lesson.key), lambda: vars(test())))
+        lesson = self.learner.lesson
+        key = key_of("held out", lesson.key, lesson.sample and lesson.sample.vectors)
+        return Evidence(**self.start.fits.get(key, lambda: vars(test())))
 
 
 def _outcome(chances: np.ndarray, classes: np.ndarray) -> Outcome:

@@ -42,7 +42,7 @@ def _herded(state: State, rows: Iterator[int], asked: list[int]) -> Iterator[int
         doubts = np.ones(len(part))
         if start.has_classes:
             doubts = doubt(state.learner.probabilities(vectors), len(state.examples) / len(state.classes))
-        covered = start.projection(start.images.vectors[[*state.answers, *asked]])
+        covered = start.sample.projection(start.images.vectors[[*state.answers, *asked]])
         yield from (
-            part[place] for place in herd(start.projection(vectors), doubts, np.vstack([covered, start.points]))
+            part[place] for place in herd(start.sample.projection(vectors), doubts, np.vstack([covered, start.points]))
         )

@@ -219,7 +219,7 @@ class _Adoption:
         if artifact.weights:
             fields = artifact.weights.settings.fields
             return caches.had_letter_rule(self.cache, fields | {"revision": fields["revision"] or "", "version": 1})
-        return getattr(artifact.settings, "method", None) == "knn"  # it was tuned on copies
+        return artifact.stage.method_version(artifact) > 1  # every method began at version 1
 
     def _name_the_server(self) -> None:
         """5c866ee noted no date, and gave the client's CPU as the device of a server's replies."""

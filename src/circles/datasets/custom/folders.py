@@ -22,7 +22,8 @@ def read(source: Source) -> Listing:
     unlabelled -= source.entry.classes.keys()
     # An archive often unpacks into one folder that holds the real ones.
     while len(tops := {path[0] for path in paths.values() if path} - unlabelled) == 1:
-        if names.split_named(min(tops)):
+        is_only_class = max(map(len, paths.values())) == 1 and not names.all_containers(tops)
+        if names.split_named(min(tops)) or is_only_class:
             break
         paths = {parent: path[1:] if path and path[0] in tops else path for parent, path in paths.items()}
     splits = _split_folders([path for path in paths.values() if path and path[0] not in unlabelled])

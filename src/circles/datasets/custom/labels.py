@@ -31,8 +31,8 @@ _OPENING, _CLOSING = "“„¿¡\N{LEFT SINGLE QUOTATION MARK}", "”“ºª\N{R
 _OTHER_ENCODINGS = ("cp1251", "gbk", "shift_jis", "cp1250")
 
 
-def clean(listing: Listing, entry: DatasetEntry) -> None:
-    """Changes the listing's rows in place, and adds to its findings."""
+def clean(listing: Listing, entry: DatasetEntry, by_circles: Collection[str] = ()) -> None:
+    """Changes the listing's rows in place, and adds to its findings. circles wrote the labels `by_circles`."""
     task = task_of(listing, entry)
     _drop_placeholders(listing, entry, task == "classification")
     _resolve_positions(listing, entry)
@@ -40,7 +40,7 @@ def clean(listing: Listing, entry: DatasetEntry) -> None:
         _join_whole_numbers(listing, entry)
     _merge_repeated_rows(listing, entry, task)
     if task == "classification":
-        listing.findings += same_numbers(listing.labels())
+        listing.findings += same_numbers(listing.labels(), by_circles)
         # circles writes one label for each image, even if the label has a separator in it.
         written = {answer for row in listing.rows if row.label_source != "sampled" for answer in row.answers}
         listing.findings += _several_labels(listing.labels(), written.union(entry.classes))
@@ -200,12 +200,19 @@ def _votes(rows: list[Row]) -> list[tuple[str, ...]]:
     return list(distinct.values())
 
 
-def same_numbers(labels: Iterable[str]) -> list[Finding]:
-    """Stops for two spellings of one number. A spreadsheet turns `01` into `1`, and pandas `1` into `1.0`."""
+def same_numbers(labels: Iterable[str], known: Collection[str] = ()) -> list[Finding]:
+    """Stops for two spellings of one number. A spreadsheet turns `01` into `1`, and pandas `1` into `1.0`.
+
+    The `known` labels are compared with the others, but are surely different from each other.
+    """
     numbers = defaultdict(list)
-    for label in sorted(filter(_NUMBER.fullmatch, labels)):
-        numbers[Decimal(label.replace(",", "."))].append(repr(label))
-    same = [" and ".join(spellings) for spellings in numbers.values() if len(spellings) > 1]
+    for label in sorted(filter(_NUMBER.fullmatch, {*labels, *known})):
+        numbers[Decimal(label.replace(",", "."))].append(label)
+    same = [
+        " and ".join(map(repr, spellings))
+        for spellings in numbers.values()
+        if len(spellings) > 1 and not set(spellings) <= set(known)
+    ]
     text = f"the labels {some(same, 3)} are the same number. Spell them alike."
     return [doubt("number-spellings", text, "they are different classes")] if same else []
 

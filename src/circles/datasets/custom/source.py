@@ -216,11 +216,15 @@ class Source:
         return Finder(self.root, lambda: self.all_files)
 
 
-def locate_images(rows: list[Row], listing: Listing, source: Source, file: str) -> list[Row]:
-    """Gives each row its image's real path. A path that is wrong as written gets the only file that ends like it."""
+def locate_images(rows: list[Row], listing: Listing, source: Source, file: str, found: set[str]) -> list[Row]:
+    """Gives each row its image's real path. A path that is wrong as written gets the only file that ends like it.
+
+    The paths in `found` are known to be right.
+    """
     folder, finder, cache = posixpath.dirname(file), source.finder, f"{source.cache.absolute()}/"
     direct = {
-        cell: cell if cell.startswith(cache) else finder.direct(cell, folder) for cell in {row.image for row in rows}
+        cell: cell if cell in found or cell.startswith(cache) else finder.direct(cell, folder)
+        for cell in {row.image for row in rows}
     }
     # If other paths into a folder are right as written, a wrong path into it means that the file is missing.
     intact_folders = {posixpath.dirname(finder.written(cell, folder)) for cell, path in direct.items() if path}

@@ -58,6 +58,8 @@ class Table:
     counts_from_zero: bool = False
     task: Task | None = None
     label_sources: dict[int, LabelSource] = field(default_factory=dict)  # by row number; other rows are sampled
+    contents: dict[int, str] = field(default_factory=dict)  # by row number, the hash of the image that is meant
+    written: set[str] = field(default_factory=set)  # the labels that circles itself wrote into the table
     dropped: dict[str, str] = field(default_factory=dict)  # see `Dataset.dropped`
 
     def records(self) -> list[dict[str, Any]]:

@@ -1,16 +1,14 @@
 """Turns tables' rows into images, labels and questions."""
 
-import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from circles.datasets import groups
 from circles.datasets.custom import columns, labels, table_files
+from circles.datasets.custom.by_content import ContentFinder
 from circles.datasets.custom.columns import Roles
 from circles.datasets.custom.listing import Listing, Row
 from circles.datasets.custom.source import Source, locate_images
@@ -21,14 +19,9 @@ from circles.datasets.items import Task, attribute_name, divides_into_groups
 from circles.datasets.names import split_named, split_within
 from circles.errors import unknown
 from circles.findings import Finding, doubt, note, some, stop
-from circles.storage.files import mark_as_own, read_json, write_json
-from circles.storage.fingerprint import content_digests
-from circles.storage.hashing import digest
-from circles.storage.outputs import content_key
 
 EXTRA_CHARACTERS, EXTRA_COLUMNS = 100, 20
 REVIEW_COLUMNS = {"reviewed", CONTENT}
-REVIEWED_FOLDERS = "v1/reviewed-folders"  # within the cache
 SAMPLED_ROWS = 20
 _ANNOTATOR = re.compile("(annotator|labell?er|rater|worker|reviewer|coder|grader|completedby|labell?edby)(id|name)?")
 _OPTION_LIKE = re.compile("option|choice|candidate|alternative|distractor")
@@ -39,7 +32,9 @@ def read(source: Source, files: list[str]) -> Listing:
     for file, table in [(file, _opened(source, file)) for file in files]:
         listing.layout = f"{table.layout} ({some(files, 3)})"
         _add_rows(listing, source, file, table, split=(table.split or split_within(file)) if len(files) > 1 else "")
-    labels.clean(listing, source.entry)
+    # A label that circles wrote is a class, however much it looks like a placeholder or a list.
+    written = dict.fromkeys(label for file in files for label in source.tables[file].written)
+    labels.clean(listing, source.entry.model_copy(update={"classes": written | source.entry.classes}), written)
     return listing
 
 
@@ -137,7 +132,8 @@ def _add_rows(listing: Listing, source: Source, file: str, table: Table, split: 
     unread = [column for column, name in enumerate(header) if column not in used and _has_name(name)]
     unread.sort(key=lambda column: header[column].strip() != source.entry.shortcut)  # only the first few are kept
     annotator_column = next((column for column in unread if _ANNOTATOR.fullmatch(columns.plain(header[column]))), None)
-    rows, review = [], SavedReview(table.file, source.cache)
+    rows: list[Row] = []
+    finder, found, gone = ContentFinder(table.file, source.cache), set(), []
     for number, row in table.rows:
         if list(row) == header or not any(map(columns.text, row)):
             continue  # a blank row, or the header again where two exports were joined
@@ -150,15 +146,20 @@ def _add_rows(listing: Listing, source: Source, file: str, table: Table, split: 
             if row_split and not (split_named(row_split) or split_within(row_split)):
                 raise ValueError(f"'{row_split:.50}' is no split. Use train, val or test.")
             image, name = _image(cells["image"], source, file)
-            if REVIEW_COLUMNS.issubset(header) and (content := columns.text(row[header.index(CONTENT)])):
-                image = review.image(image, content)
         except ValueError as problem:
             listing.findings.append(stop("row", f"{where}: {problem}"))
             continue
+        if content := table.contents.get(number):
+            if not (path := finder.image(image, content)):
+                gone.append(image)
+                continue
+            found.add(image := path.removeprefix(f"{source.root}/"))
         choices = tuple(columns.text(row[column]) for column in roles.options) or columns.texts(
             cells.get("choices") or None, "|"
         )
         answers = _answers(None if answer_column is None else row[answer_column], choices, several, lists)
+        if answer_column is not None and (label := columns.text(row[answer_column])) in table.written:
+            answers = (label,)
         question, hint = columns.text(cells.get("question")), columns.text(cells.get("hint"))
         is_example = answers or not table.may_lack_labels
         rows.append(
@@ -179,7 +180,10 @@ def _add_rows(listing: Listing, source: Source, file: str, table: Table, split: 
                 unpacked_from=name,
             )
         )
-    located = locate_images(rows, listing, source, file)
+    located = locate_images(rows, listing, source, file, found)
+    if gone:
+        text = f"{file}: {len(gone):,} rows are left out, since their images were deleted or edited: {some(gone, 3)}."
+        listing.findings.append(note("gone-images", text))
     kept = [row for row in located if not source.excludes(row.image)]
     listing.rows += kept
     if len(kept) < len(located):
@@ -315,39 +319,3 @@ def _unread_options(rows: list[Row], unread: list[str]) -> list[Finding]:
             "the letters are the labels",
         )
     ]
-
-
-def remember_folder(folder: Path, cache: Path) -> None:
-    name = os.fsencode(folder).hex()
-    if not (entry := cache / REVIEWED_FOLDERS / f"{digest(name)}.json").exists():
-        mark_as_own(cache)
-        write_json(entry, {"folder": name})
-
-
-class SavedReview:
-    """Finds the images of a CSV that the review page saved.
-
-    The page may be sent to other people, so it holds only a short name and a content hash for each image.
-    `remember_folder` records in the cache the folders that those names are relative to.
-    """
-
-    def __init__(self, table: Path, cache: Path) -> None:
-        self._table, self._cache = table, cache
-
-    def image(self, name: str, content: str) -> str:
-        """The absolute path of the file that has this name and content."""
-        for folder in self._folders:
-            if (file := folder / name).is_file() and content in (
-                content_key(file),
-                *content_digests([str(file)], None),
-            ):
-                return os.path.abspath(file)
-        raise ValueError(
-            f"no file {name:.100} has the content that was reviewed. Run this from the folder where the page was made, "
-            f"or write the image's path in the row. If the image has been edited since, also empty its `{CONTENT}`."
-        )
-
-    @cached_property
-    def _folders(self) -> list[Path]:
-        known = (read_json(entry)["folder"] for entry in sorted((self._cache / REVIEWED_FOLDERS).glob("*.json")))
-        return [self._table.parent, Path(), *(Path(os.fsdecode(bytes.fromhex(name))) for name in known)]

@@ -19,6 +19,7 @@ from circles.storage.files import unguarded
 
 REVIEWED_COLUMN, REVIEW_PAGE_MARK = REVIEWED
 PREDICTION_COLUMNS = {"confidence", "candidates", "review", "reason"}
+ANSWERED, UNREADABLE = "answered", "unreadable"  # under `reason`
 NOT_CONFIRMED = {"", "false", "no", "0"}  # under `reviewed`, any other text confirms a predicted label
 
 
@@ -44,7 +45,7 @@ def _as_plain(table: Table, named: Columns) -> Table:
     label_columns = [column for role in ("label", "answers") for column in columns.matches(table.header, role, named)]
     label_name = names[label_columns[0]] if label_columns else "label"
     rows: Numbered = []
-    label_sources, dropped = {}, {}
+    label_sources, dropped, contents, written = {}, {}, {}, set[str]()
     for number, row in table.rows:
         # When circles writes a cell that looks like a formula, it puts an apostrophe in front.
         cells = [unguarded(cell) if isinstance(cell, str) else cell for cell in row]
@@ -52,11 +53,24 @@ def _as_plain(table: Table, named: Columns) -> Table:
         if (decision := _decision(record, f"{table.file}, row {number}")) in LEAVING:
             dropped[record[columns.plain(CONTENT)]] = decision
             continue
-        label_sources[number] = _label_source(record, record.get(label_name, ""), holds_predictions)
+        label = record.get(label_name, "")
+        if not label and record.get("reason", "").startswith(UNREADABLE):
+            continue
+        label_sources[number] = _label_source(record, label, holds_predictions)
+        contents[number] = record.get(columns.plain(CONTENT), "").lower()
+        written.update(_candidates(record), [label] if record.get(REVIEWED_COLUMN) == REVIEW_PAGE_MARK else [])
         rows.append((number, cells))
-    ours = {*PREDICTION_COLUMNS, REVIEWED_COLUMN, DECISION}
+    ours = {*PREDICTION_COLUMNS, REVIEWED_COLUMN, DECISION, columns.plain(CONTENT)}
     expected = {name.strip() for name in table.header if columns.plain(name) in ours}
-    return replace(table, rows=rows, label_sources=label_sources, expected=expected, dropped=dropped)
+    return replace(
+        table,
+        rows=rows,
+        label_sources=label_sources,
+        expected=expected,
+        contents=contents,
+        written=written - {""},
+        dropped=dropped,
+    )
 
 
 def _decision(record: Mapping[str, str], where: str) -> str:
@@ -76,10 +90,15 @@ def _label_source(record: Mapping[str, str], label: str, holds_predictions: bool
     if not holds_predictions:
         return "reviewed" if mark == REVIEW_PAGE_MARK else "sampled"
     # The first candidate is the label that circles predicted. A row without candidates can't show a correction.
-    prediction = re.split(r"(?<!\\)\|", record.get("candidates", ""))[0].replace("\\|", "|")
+    prediction = _candidates(record)[0]
     is_corrected = bool(prediction) and label_key(prediction) != label_key(label)
     is_added_by_hand = not any(record.get(name) for name in PREDICTION_COLUMNS)
-    return "reviewed" if is_corrected or is_added_by_hand or mark not in NOT_CONFIRMED else "predicted"
+    is_confirmed = mark not in NOT_CONFIRMED or record.get("reason") == ANSWERED
+    return "reviewed" if is_corrected or is_added_by_hand or is_confirmed else "predicted"
+
+
+def _candidates(record: Mapping[str, str]) -> list[str]:
+    return [label.replace("\\|", "|") for label in re.split(r"(?<!\\)\|", record.get("candidates", ""))]
 
 
 FORMAT = Format("table", _recognises, _as_plain)
