@@ -25,7 +25,14 @@ from circles.selectors.paper import rices
 from circles.selectors.shift import shift, sweep
 
 WEIGHTS = (0.5, 0.75, 1, 1.5, 2, 3)
-PHRASES = ("{value} {attribute}", "{attribute}: {value}", "a photo with {value} {attribute}", "{value}")
+PHRASES = (
+    "{value} {attribute}",
+    "{attribute}: {value}",
+    "a photo with {value} {attribute}",
+    "a photo of {value} {attribute}",
+    "the {attribute} is {value}",
+    "{value}",
+)
 FOLDS, SEEDS, SHOTS, STRENGTH = 10, 5, 8, 0.9
 BY_IMAGE = {"similarity": "image", "question_similarity": False}
 # Each is an attribute that serves as the label, and one that serves as its shortcut.
