@@ -259,6 +259,19 @@ def test_what_a_user_s_method_may_not_do(tmp_path, own, name, settings, message)
         table_project(tmp_path, range(6), methods=[own(name, **settings)]).compute()
 
 
+def test_a_trial_sends_the_very_prompt_that_the_answer_then_uses(tmp_path):
+    rows = ["image,question,answer,split"]
+    for number in range(9):
+        photo(tmp_path / f"{number}.png", COLOURS[number % 3], number, noise=120)
+        split = "train" if number < 7 else "test"
+        rows += [f"{number}.png,{word}?,{word} {number},{split}" for word in ("Colour", "Shape")]
+    (tmp_path / "qa.csv").write_text("\n".join(rows))
+    model = {"name": "voter", "backend": "fakes:Scorer"}
+    settings = {"answers": "likelihood", "one_per_image": True, "label_noise": 0.5, "order": "shuffled", "turns": True}
+    project = Project(tmp_path, datasets=["qa.csv"], models=[model], methods=["mdl"], mdl_sets=1, **settings)
+    assert project.compute()["answer"] == 4  # one for each query, since the answers find their trials in the cache
+
+
 def test_the_manual_s_method_that_tries_its_examples(tmp_path):
     manual = (REPOSITORY / "docs/python.md").read_text()
     Path("pruned.py").write_text(manual.partition("# pruned.py\n")[2].partition("```")[0])

@@ -191,7 +191,7 @@ class Call:
             rows, items = by_image.take(rows, items)
         self._require_size(len(items))
         images = [_take(vectors, rows) for vectors in self._images("pool_image")]
-        joiner, tools = Joiner.fit(images) if images else None, Tools(self, method.name, items)
+        joiner, tools = Joiner.fit(images) if images else None, Tools(self, method.name, items, by_image)
         arguments = self._arguments(method) | {name: getattr(tools, name) for name in method.tools}
         fitted = method.fit(self._examples(method, rows, items, joiner, by_image), **arguments)
         return _Learned(method, tools, rows, items, joiner, self._returned(fitted, "fit"), by_image)

@@ -337,7 +337,9 @@ class Cell:
             is_replaced = cell_settings.random_counterfactuals and isinstance(method, Selector)
             settings.random_counterfactuals = cell_settings.seed if is_replaced else None
             settings.shuffled_captions = cell_settings.seed if cell_settings.shuffle_captions else None
-        settings.one_per_image = cell_settings.one_per_image and isinstance(method, Selector) and not method.zero_shot
+        # An oracle picks a row for its label, so another row of the same image must not take its place.
+        picks_images = isinstance(method, Selector) and not (method.zero_shot or method.oracle)
+        settings.one_per_image = cell_settings.one_per_image and picks_images
         words = [self.model_name] if needs & COUNTERFACTUAL_NEEDS or method.asks_vlm else []
         return self.plan(
             heavy if method.tools or "pictures" in needs else light,

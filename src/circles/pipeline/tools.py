@@ -13,6 +13,7 @@ from circles.errors import CirclesError, NotApplicable
 from circles.methods.items import Chosen, Example
 from circles.pipeline import roles
 from circles.pipeline.job import Job
+from circles.pipeline.one_per_image import RowsByImage
 from circles.pipeline.records import Caption, Prediction, UsedExample
 
 if TYPE_CHECKING:  # most methods take no tool, and their jobs need no image library
@@ -37,8 +38,8 @@ class Caller(Protocol):
 class Tools:
     """A fitted method keeps them, and they serve whichever job is calling it."""
 
-    def __init__(self, caller: Caller, task: str, pool: list[Item]) -> None:
-        self.caller, self.task, self.pool = caller, task, pool
+    def __init__(self, caller: Caller, task: str, pool: list[Item], by_image: RowsByImage | None) -> None:
+        self.caller, self.task, self.pool, self.by_image = caller, task, pool, by_image
         self.tokens: Counter[str] = Counter()  # what the method's prompts have cost in that job, by query
 
     def serve(self, caller: Caller) -> None:
@@ -69,7 +70,7 @@ class Tools:
         job = self.caller.job
         settings = AnswerSettings.restored(job.settings.answer_prompt)
         require_turns(job.model(), settings)
-        prompter = Prompter(job.dataset, {item.id: item for item in self.pool}, settings)
+        prompter = Prompter(job.dataset, job.examples_by_id(), settings)
         named, requests, ids = job.by_id(roles.ATTRIBUTES), [], []
         for query, record in map(self._trial, trials):
             record.attributes = named[query.id].attributes if query.id in named else None
@@ -93,7 +94,10 @@ class Tools:
                 if example.attribute is not None:
                     _at(captions, example.attribute)
                 item = _at(self.pool, example.index)
-                record.examples.append(UsedExample(id=item.id, source=example.source, attribute=example.attribute))
+                item = self.by_image.for_query(item, query).item if self.by_image else item
+                record.examples.append(
+                    UsedExample(id=item.id, source=example.source, attribute=example.attribute, shown=item.answer)
+                )
         except (TypeError, ValueError, IndexError):
             raise self._misuse(
                 f"`answer_scores` takes a list of pairs: a query's row from 0 to {len(dataset.queries) - 1}, and its "
