@@ -10,6 +10,7 @@ from support import MODEL, Project, photo, photos, prepared
 from test_groups import BY_COLUMN, lesion_id, lesions
 
 from circles.errors import CirclesError
+from circles.evaluation import statistics
 
 FOLDED = {"path": "photos", "folds": 3}
 
@@ -31,6 +32,22 @@ def test_every_row_is_scored_once_with_examples_from_other_folds(tmp_path):
             assert all(items[example["id"]].fold != items[record["id"]].fold for example in record["examples"])
     assert {row["n"] for row in project.rows("table1.tests")} == {"48"}
     assert "48 of table (in 16 groups)" in (project.results / "table1.md").read_text()
+
+
+def test_queries_that_are_each_other_s_examples_widen_intervals_and_tests(tmp_path):
+    """With the lesions' groups denied, the model gives each photo the label of another photo of its lesion."""
+    rows = lesions(count=40, shots=2)
+    for row in rows[:24:2]:  # these lesions' photos now disagree, and so are both wrong
+        row["label"] = {"mel": "nv", "nv": "mel"}[row["label"]]
+    Path("data/table.csv").write_text("\n".join(["image,label", *(",".join(row.values()) for row in rows)]))
+    entry = {"path": "data/table.csv", "group": "none", "folds": 10}
+    project = Project(tmp_path, datasets=[entry], methods=["rices", "none"], shots=1)
+    project.compute()
+    right, blind = ([record["correct"] for record in project.predictions(method)] for method in ("rices", "none"))
+    row = next(row for row in project.rows() if (row["method"], row["metric"]) == ("rices", "acc"))
+    unlinked = statistics.mean_score(right)
+    assert float(row["high"]) - float(row["low"]) > 1.2 * 100 * (unlinked.high - unlinked.low)
+    assert float(project.rows("table1.tests")[0]["p"]) > 1.5 * statistics.paired(blind, right)[1]
 
 
 def test_a_fold_gives_what_the_same_split_gives_as_a_test_split(tmp_path):

@@ -1,17 +1,25 @@
 """The intervals and tests, checked by simulation. `pytest -s` prints the rates."""
 
+import os
+
 import numpy as np
 import pytest
 from scipy import stats
 
+from circles.datasets import splits
+from circles.datasets.items import Item
 from circles.evaluation import statistics
-from circles.evaluation.metrics import weighted_f1
+from circles.evaluation.metrics import clusters_of, weighted_f1
 
 TRIALS = 2000
+FOLDED = int(os.environ.get("CIRCLES_FOLDED_SETS", 300))  # simulated data sets with `folds`
 
 
 def rates(trial):
-    outcomes = [trial(np.random.default_rng([1, number])) for number in range(TRIALS)]
+    return shares([trial(np.random.default_rng([1, number])) for number in range(TRIALS)])
+
+
+def shares(outcomes):
     found = {name: np.mean([outcome[name] for outcome in outcomes]) for name in outcomes[0]}
     print(", ".join(f"{name}: {share:.1%}" for name, share in found.items()))
     return found
@@ -174,3 +182,47 @@ def test_copies_of_a_query_are_no_further_evidence():
             statistics.mean_score(wins > 0), abs=0.01
         )
     assert np.isnan(statistics.detectable([1, 0, 1], [1, 0, 0]))
+
+
+def answered_in_folds(chance, photos, shots, copying):
+    """The scores of two equal methods, which see 180 photos through independent noise, and of a better one.
+
+    For the share `copying` of the queries, the model gives its examples' commonest label. Of the others, it knows 70%.
+    """
+    subjects = np.arange(180) // photos
+    labels, knows = chance.integers(3, size=180)[subjects], chance.random((3, 180))[:, subjects]
+    items = [
+        Item(str(row), "", "", str(labels[row]), digest=str(row), subject_group=str(subjects[row]))
+        for row in range(180)
+    ]
+    folds = np.array([item.fold for item in splits.with_folds(items, 5, 0, by_label=True)])
+    rows = []
+    for skill, known in zip((0.7, 0.7, 0.9), knows, strict=True):
+        vectors = (
+            1.5 * np.eye(8)[labels] + 0.9 * chance.normal(size=(180, 8))[subjects] + 0.4 * chance.normal(size=(180, 8))
+        )
+        distances = np.where(folds[:, None] == folds, np.inf, (vectors**2).sum(1) - 2 * vectors @ vectors.T)
+        examples = np.argpartition(distances, range(shots), axis=1)[:, :shots]
+        votes = np.einsum("qec,e->qc", np.eye(3)[labels[examples]], 1 + 0.01 / np.arange(1, shots + 1))
+        right = np.where(chance.random(180) < copying, votes.argmax(1) == labels, known < skill)
+        rows.append((right, [(str(query), str(example)) for query in range(180) for example in examples[query]]))
+    return items, rows
+
+
+@pytest.mark.parametrize(("photos", "shots", "copying"), [(1, 4, 0), (1, 1, 1), (3, 4, 1)])
+def test_folds(photos, shots, copying):
+    sets = [answered_in_folds(np.random.default_rng([2, number]), photos, shots, copying) for number in range(FOLDED)]
+    accuracy, gain = np.mean([rows[0][0] for _, rows in sets]), 0.2 * (1 - copying)
+    outcomes = []
+    for items, ((first, links), (equal, of_equal), (better, of_better)) in sets:
+        outcomes.append(
+            {
+                "coverage": covers(statistics.mean_score(first, clusters_of(items, links)), accuracy),
+                "of the gain": covers(statistics.paired(better, first, clusters_of(items, links + of_better))[0], gain),
+                "false alarms": statistics.paired(equal, first, clusters_of(items, links + of_equal))[1] < 0.05,
+                "coverage without links": covers(statistics.mean_score(first, clusters_of(items)), accuracy),
+                "false alarms without links": statistics.paired(equal, first, clusters_of(items))[1] < 0.05,
+            }
+        )
+    found = shares(outcomes)
+    assert 0.92 <= min(found["coverage"], found["of the gain"]) <= 0.98 and found["false alarms"] <= 0.07

@@ -1,10 +1,11 @@
 """Scores per query and in total, from 0 to 1."""
 
 import string
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from circles.datasets import answers
 from circles.datasets.answers import class_named
 from circles.datasets.items import Dataset, Item
 from circles.errors import CirclesError, listing
-from circles.evaluation.statistics import Clusters, Estimate, mean_score, numbered
+from circles.evaluation.statistics import Clusters, Estimate, LinkedClusters, mean_score, numbered
 
+Links = Sequence[tuple[str, str]]  # with `folds`: the ids of a query and of one of its examples, which is a query too
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -24,7 +26,7 @@ class Scores:
     totals: dict[str, Estimate]  # accuracy or exact match comes first
 
 
-def score(dataset: Dataset, predictions: Mapping[str, str], rules: str) -> Scores:
+def score(dataset: Dataset, predictions: Mapping[str, str], rules: str, links: Links = ()) -> Scores:
     if missing := [query.id for query in dataset.queries if query.id not in predictions]:
         raise CirclesError(
             f"{len(missing):,} of {len(dataset.queries):,} queries have no prediction:{listing(missing, 5)}"
@@ -34,7 +36,7 @@ def score(dataset: Dataset, predictions: Mapping[str, str], rules: str) -> Score
         return Scores([], {}, {})
     replies = [counted_as(predictions[query.id], query, dataset, rules) for query in queries]
     per_query: dict[str, list[float]] = {}
-    totals, clusters = {}, clusters_of(queries)
+    totals, clusters = {}, clusters_of(queries, links)
     if dataset.task == "open":
         for query, reply in zip(queries, replies, strict=True):
             scores = open_scores(reply, query, rules, dataset.paper_rules, own_data=not dataset.is_preset)
@@ -54,9 +56,19 @@ def score(dataset: Dataset, predictions: Mapping[str, str], rules: str) -> Score
     return Scores([query.id for query in queries], per_query, totals)
 
 
-def clusters_of(queries: Sequence[Item]) -> np.ndarray:
+def clusters_of(queries: Sequence[Item], links: Links = ()) -> np.ndarray:
     """Queries that share an image, its copies or a subject are no independent evidence."""
-    return numbered(query.split_group or query.image for query in queries)
+    numbers = numbered(query.split_group or query.image for query in queries)
+    if not links:
+        return numbers
+    number = dict(zip((query.id for query in queries), numbers.tolist(), strict=True))
+    askers = defaultdict(list)
+    for query, example in links:
+        if query in number:
+            askers[example].append(number[query])
+    pairs = [(asker, number[example]) for example in askers.keys() & number.keys() for asker in askers[example]]
+    # Queries that share an example are linked too. A chain finds most such pairs where examples are few and so matter.
+    return LinkedClusters(numbers, pairs + [pair for chain in askers.values() for pair in pairwise(chain)])
 
 
 def same_label(rules: str) -> Callable[[str], str]:

@@ -15,7 +15,29 @@ ALPHA = 0.05
 POWER = 0.8
 Z = 1.959963984540054  # the normal distribution's 97.5% point
 TINY = 1e-12
+MOST_INFLATION = 3  # of a variance by links; beyond it, simulations find only that neighbours are equally hard
 Clusters = np.ndarray | None
+
+
+class LinkedClusters(np.ndarray):
+    """Cluster numbers, with the pairs of clusters that are linked by an example.
+
+    With `folds`, two neighbours are each other's example, and so tend to be right or wrong together. The links survive
+    indexing, so they reach every interval and test that gets some of these numbers.
+    """
+
+    links: np.ndarray  # a row of two numbers for each pair
+
+    def __new__(cls, numbers: np.ndarray, pairs: Iterable[tuple[int, int]]) -> "LinkedClusters":
+        clusters = np.asarray(numbers).view(cls)
+        distinct = {
+            (first, second) if first < second else (second, first) for first, second in pairs if first != second
+        }
+        clusters.links = np.array(list(distinct), int).reshape(-1, 2)
+        return clusters
+
+    def __array_finalize__(self, source: np.ndarray | None) -> None:
+        self.links = getattr(source, "links", np.empty((0, 2), int))
 
 
 class Estimate(NamedTuple):
@@ -38,8 +60,20 @@ def _totals(values: np.ndarray, clusters: Clusters) -> np.ndarray:
     return values if clusters is None else np.bincount(clusters, values)[np.bincount(clusters) > 0]
 
 
+def _inflation(values: np.ndarray, clusters: Clusters) -> float:
+    """By what factor the covariances of linked clusters raise the variance of the values' mean."""
+    if not isinstance(clusters, LinkedClusters) or values.var() < TINY:
+        return 1.0
+    numbers, links = np.asarray(clusters), clusters.links
+    totals, present = np.bincount(numbers, values - values.mean()), np.unique(numbers)
+    first, second = links[np.isin(links, present).all(axis=1)].T
+    ratio = 2 * (totals[first] @ totals[second]) / max(totals @ totals, TINY)
+    # Deviations from their own mean are negatively correlated, which would hide some of the covariance.
+    return float(np.clip(1 + ratio + 2 * len(first) / (len(present) * max(1, len(present) - 1)), 1, MOST_INFLATION))
+
+
 def _precision(scores: np.ndarray, clusters: Clusters) -> _Precision:
-    """The variance is that of a jackknife over the clusters, plus that between seeds."""
+    """The variance is that of a jackknife over the clusters, raised by their links, plus that between seeds."""
     seeds, n = scores.shape
     means, sizes = scores.mean(axis=0), _totals(np.ones(n), clusters)
     count, deviations = len(sizes), means - means.mean()
@@ -51,17 +85,19 @@ def _precision(scores: np.ndarray, clusters: Clusters) -> _Precision:
     def variance(centred: np.ndarray) -> float:
         return float(((_totals(centred, clusters) / (n - sizes)) ** 2).sum() * (count - 1) / count)
 
-    of_queries, of_seeds = variance(deviations), 0.0
+    inflation = _inflation(means, clusters)
+    of_queries, of_seeds = inflation * variance(deviations), 0.0
     if seeds > 1:
         # Noise in single answers also spreads the seeds' means, and `of_queries` already has it.
         noise = sum(variance(row - row.mean() - deviations) for row in scores) / (seeds - 1) / seeds
         of_seeds = max(0.0, float(scores.mean(axis=1).var(ddof=1)) / seeds - noise)
     if of_queries + of_seeds < TINY:
         return _Precision(count, count - 1)
-    size = n if count == n and not of_seeds else min(n, means.var(ddof=1) / (of_queries + of_seeds))
+    size = n / inflation if count == n and not of_seeds else min(n, means.var(ddof=1) / (of_queries + of_seeds))
     # Each part widens the interval by its share, as in Cochran and Cox. Satterthwaite's rule is too bold for 3 seeds.
     share = of_seeds / (of_queries + of_seeds)
-    return _Precision(float(size), 1 / ((1 - share) / (count - 1) + share / max(1, seeds - 1)))
+    of_clusters = max(1, (count - 1) / inflation**2)  # degrees of freedom; the inflation is an estimate too
+    return _Precision(float(size), 1 / ((1 - share) / of_clusters + share / max(1, seeds - 1)))
 
 
 def effective_size(scores: np.ndarray, clusters: Clusters) -> float:
@@ -156,7 +192,11 @@ def _p_value(rows: np.ndarray, clusters: Clusters) -> float:
     if np.abs(totals).max() < TINY:
         return 1.0
     if np.isin(gaps, (-1, 0, 1)).all() and not np.ptp(rows, axis=0).any():
-        return _sign_flip_test(totals.round().astype(int))
+        p, inflation = _sign_flip_test(totals.round().astype(int)), _inflation(gaps, clusters)
+        if inflation == 1:
+            return p
+        degrees_of_freedom = _precision(rows, clusters).degrees_of_freedom
+        return float(2 * special.stdtr(degrees_of_freedom, special.ndtri(p / 2) / inflation**0.5))
     if np.ptp(gaps) < TINY or len(totals) == 1:  # no spread for a t-test, so the signs alone
         return 0.5 ** (len(totals) - 1)
     size, degrees_of_freedom = _precision(rows, clusters)

@@ -63,7 +63,7 @@ def tested_sum(terms: Sequence[Term]) -> Outcome:
             weight / total * (result.per_seed()[:, places[result]] - reference.per_seed()[:, places[reference]])
             for weight, result, reference in of_dataset
         )
-        parts.append((total, np.asarray(gaps), rows[0].clusters[places[rows[0]]]))
+        parts.append((total, np.asarray(gaps), rows[0].clusters_beside(rows[1:])[places[rows[0]]]))
     return Outcome.of(*statistics.weighted_sum(parts), sum(len(clusters) for _, _, clusters in parts))
 
 

@@ -95,7 +95,16 @@ class Result:
 
     @cached_property
     def clusters(self) -> np.ndarray:
-        return clusters_of(self.queries)
+        return clusters_of(self.queries, self.links)
+
+    @property
+    def links(self) -> list[tuple[str, str]]:
+        return [link for run in self.runs for link in run.links]
+
+    def clusters_beside(self, others: Iterable["Result"]) -> np.ndarray:
+        """The clusters for a comparison, in which the examples of any of the rows link queries."""
+        links = [link for other in others for link in other.links]
+        return clusters_of(self.queries, self.links + links) if links else self.clusters
 
     @cached_property
     def shortcut_groups(self) -> list[tuple[str, str]]:
@@ -163,7 +172,7 @@ class Result:
     def paired_with(self, other: "Result") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Both rows' scores on the queries that they share, and those queries' clusters."""
         ours, theirs = self.shared_with(other)
-        return self.per_seed()[:, ours], other.per_seed()[:, theirs], self.clusters[ours]
+        return self.per_seed()[:, ours], other.per_seed()[:, theirs], self.clusters_beside([other])[ours]
 
     def outcomes(self, other: "Result") -> np.ndarray:
         """Per shared query: 1 for a win, -1 for a loss, or 0. Over seeds, the row that is right more often wins."""

@@ -165,6 +165,7 @@ class Metrics(Stored):
     confidences: list[float | None] = []  # beside `ids`, if the method gives any
     answers: list[str] = []  # what each reply is counted as; to all queries, as are `tokens`
     fallbacks: list[str] = []  # the queries that had an unusable attribute or caption
+    links: list[tuple[str, str]] = []  # with `folds`, each query's id with that of each of its examples
 
 
 class Origin(Stored):

@@ -18,7 +18,8 @@ class MetricSettings(Stored):
 
 def metrics(job: Job[MetricSettings]) -> Metrics:
     dataset, by_id, predictions = job.labelled, job.by_id(roles.PREDICTIONS), job.artifact.parent(roles.PREDICTIONS)
-    scores = score(dataset, {query_id: record.prediction for query_id, record in by_id.items()}, job.settings.scoring)
+    replies, links = {query_id: record.prediction for query_id, record in by_id.items()}, _links(job)
+    scores = score(dataset, replies, job.settings.scoring, links)
     if job.settings.own and scores.ids:
         scores = _with_own_metric(scores, job)
     records = [by_id[query.id] for query in dataset.queries]
@@ -35,7 +36,13 @@ def metrics(job: Job[MetricSettings]) -> Metrics:
             counted_as(by_id[query.id].prediction, query, dataset, job.settings.scoring) for query in dataset.queries
         ],
         fallbacks=[record.id for record in records if record.fallback],
+        links=links,
     )
+
+
+def _links(job: Job[MetricSettings]) -> list[tuple[str, str]]:
+    records = job.input(roles.PREDICTIONS) if job.labelled.has_folds else []
+    return [(record.id, example.id) for record in records for example in record.examples]
 
 
 def _with_own_metric(scores: Scores, job: Job[MetricSettings]) -> Scores:
@@ -44,7 +51,7 @@ def _with_own_metric(scores: Scores, job: Job[MetricSettings]) -> Scores:
     queries = [query for query in dataset.queries if query.answer is not None]
     answers = [counted_as(by_id[query.id].prediction, query, dataset, job.settings.scoring) for query in queries]
     name, values = own_metric.name_of(function), own_metric.scores(function, queries, answers)
-    total = mean_score(values, clusters_of(queries))
+    total = mean_score(values, clusters_of(queries, _links(job)))
     return Scores(scores.ids, {name: values} | scores.per_query, {name: total} | scores.totals)
 
 

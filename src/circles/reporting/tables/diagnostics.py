@@ -21,7 +21,7 @@ ALWAYS_IN_RICES = {"fallbacks": 0.0, "sent_to_vlm": 100.0}  # it needs no captio
 
 
 def measures(result: Result) -> Measures:
-    all_clusters = clusters_of(result.data().queries)
+    all_clusters = clusters_of(result.data().queries, result.links)
 
     def measure(name: str) -> Measure:
         values = result.diagnostic(name)[0]
