@@ -14,9 +14,11 @@ import yaml
 from PIL import Image
 from support import ENCODER, Project, prepared
 
-from circles.datasets import group_checks, sources, splits
+from circles.config.load import load
+from circles.datasets import group_checks, groups, sources, splits
 from circles.datasets.entry import DatasetEntry
 from circles.datasets.items import Dataset, Item
+from circles.datasets.loading import whole
 from circles.errors import CirclesError
 
 BY_COLUMN = {"path": "data/table.csv", "columns": {"group": "lesion_id"}}
@@ -92,6 +94,14 @@ def test_a_copy_joins_two_groups():
     lesions(lesion_id=lesion_id)
     shutil.copy("data/images/0.png", "data/images/6.png")
     assert group_sizes(prepared(BY_COLUMN)) == [3] * 14 + [6]
+
+
+def test_a_corrected_label_keeps_its_group():
+    lesions(lesion_id=lesion_id)
+    Path("corrections.csv").write_text("image,label\ndata/images/0.png,nv\ndata/images/3.png,mel\n")
+    entries = [load(dataset=entry).datasets[0] for entry in (BY_COLUMN, "corrections.csv")]
+    dataset = whole(entries, Path("data"), Path("cache"), "apply", "error")
+    assert group_sizes(replace(dataset, pool=groups.merged(dataset.pool))) == [3] * 16
 
 
 def test_a_given_query_whose_group_is_in_the_pool_is_not_scored():

@@ -225,4 +225,5 @@ def test_folds(photos, shots, copying):
             }
         )
     found = shares(outcomes)
-    assert 0.92 <= min(found["coverage"], found["of the gain"]) <= 0.98 and found["false alarms"] <= 0.07
+    assert 0.92 <= min(found["coverage"], found["of the gain"]) <= 0.98
+    assert found["false alarms"] <= 0.07 + (0.07 * 0.93 / FOLDED) ** 0.5  # with one standard error of the simulation

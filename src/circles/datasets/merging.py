@@ -88,6 +88,12 @@ def keep_latest_labels(dataset: Dataset, entry_numbers: Mapping[str, int]) -> No
         dataset.findings.append(
             note("relabelled", f"{replaced:,} images come again in later data, whose label counts.")
         )
+    # A later table may lack the column or the path that named an image's subject.
+    subjects = {item.digest: item.subjects for item in dataset.pool if item.subjects}
+    kept = [
+        item if item.subjects or item.digest not in subjects else replace(item, subjects=subjects[item.digest])
+        for item in kept
+    ]
     # An image of the random sample stays in the sample when a person confirms or corrects its label.
     sampled = {item.digest for item in dataset.pool if item.label_source == "sampled"}
     dataset.pool = [

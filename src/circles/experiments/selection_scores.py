@@ -79,7 +79,7 @@ def _tests(result: Result, reference: Result) -> Iterator[tuple[str, Outcome]]:
             continue
         scores, others = _per_seed(result, metric)[:, ours], _per_seed(reference, metric)[:, theirs]
         both = ~np.isnan(scores[0] + others[0])
-        paired = scores[:, both], others[:, both], result.clusters[ours][both]
+        paired = scores[:, both], others[:, both], result.clusters_beside([reference])[ours][both]
         if metric.is_of_worst_group and result.shortcut:
             groups = statistics.numbered(result.shortcut_groups)[ours]
             yield name, Outcome.of(*worst_group.paired(*paired, groups), len(groups))
