@@ -238,6 +238,7 @@ def test_what_the_audit_settled_stays_settled_and_no_file_is_deleted(serve, cli)
     assert serve(use, "audit", "new", "--review").items() > {**changes, "green/right.png": "green"}.items()
     assert before == {file: file.read_bytes() for file in Path("new").rglob("*.*")}
     assert serve(Tab.cards, "audit", "new", "audit-answers.csv", "--review") == []
+    shutil.copy("audit-answers.csv", "new")  # as if the audit had run in that folder
     assert "count only if" in cli("audit", "new", *FAKES).out
     arguments = _parser().parse_args(["plan", "--data", "new", "--data", "audit-answers.csv", *FAKES])
     (entry,) = workflow_settings(arguments)[1].datasets

@@ -12,6 +12,7 @@ from circles.datasets.custom.columns import NoImageColumn, RivalColumns, plain
 from circles.datasets.custom.listing import Listing, Row, as_dataset
 from circles.datasets.custom.source import Source
 from circles.datasets.custom.table_files import is_list, is_table
+from circles.datasets.decisions import is_table_of_decisions
 from circles.datasets.entry import Columns, DatasetEntry
 from circles.datasets.formats import FORMATS
 from circles.datasets.items import Dataset
@@ -70,6 +71,8 @@ def _read_folder(source: Source) -> Listing:
     table_files = [
         file for file in source.other_files if is_table(file) and not _SUBMISSION.search(posixpath.basename(file))
     ]
+    # A review that ran in this folder left its table here. It counts only where it is given.
+    table_files = [file for file in table_files if not is_table_of_decisions(source.root / file)]
     for format in FORMATS:
         if format_files := format.tables_among(table_files):
             try:
