@@ -17,6 +17,7 @@ import urllib.request
 import zlib
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -124,42 +125,48 @@ def stopping(arguments):
 
 
 def photos(arguments):
-    """Follows the page from class names alone, and looks at the interval after each answer."""
+    """A person follows the page from class names alone, and looks at the progress after every ten answers."""
     import sets
 
     import circles
-    from circles.labelling.review.of_labels import LabelReview
-    from circles.labelling.review.screens import Choice, ShowRequest
 
     logging.disable(logging.WARNING)
-    print("| Set | Runs whose interval always held | Looks at which it held | Advised to stop | Answers until then |")
-    print("| Accuracy then | Gain of the next 20 answers |")
+    print("| Set | Runs in which the interval always held | Advised to stop | After answers | At accuracy |", end=" ")
+    print("Gain of the next 20 answers |")
     for name in arguments.sets:
         data = sets.everything(arguments.data, name, arguments.cache)
         truth = {str(data.root / item.image): item.answer for item in data.pool}
-        held, stops = [], []
+        held, stops = 0, []
         for seed in range(arguments.runs):
             labeller = circles.Labeller(list(truth), data.classes, cache_dir=arguments.cache, models=[], seed=seed)
-            with tempfile.TemporaryDirectory() as folder:
-                review = LabelReview(labeller, Path(folder, "labels.csv"), Path(folder, "cache"), list)
-                accuracies, advised, right = [], None, np.array([truth[image] for image in labeller.images])
-                held.append([])
-                while len(accuracies) < min(arguments.answers, len(review.ids) - 1):
+            looks = list(follow(labeller, truth, arguments.answers))
+            intervals = [(accuracy, progress["accuracy"]) for accuracy, progress in looks if progress["accuracy"]]
+            held += all(said["low"] - 1e-9 <= accuracy <= said["high"] + 1e-9 for accuracy, said in intervals)
+            advised = [look for look, (_, progress) in enumerate(looks[:-2]) if "hardly" in progress["advice"]]
+            for look in advised[:1]:
+                stops.append((10 * look, 100 * looks[look][0], 100 * (looks[look + 2][0] - looks[look][0])))
+        means = " | ".join(f"{mean:.1f}" for mean in np.mean(stops, 0)) if stops else " | | "
+        print(f"| {name} | {held} of {arguments.runs} | {len(stops)} | {means} |", flush=True)
+
+
+def follow(labeller, truth, most_answers):
+    """Yields the true accuracy and the page's progress, until 20 answers after the advice to stop."""
+    from circles.labelling.review.of_labels import LabelReview
+    from circles.labelling.review.screens import Choice, ShowRequest
+
+    right, last = np.array([truth[image] for image in labeller.images]), most_answers
+    with tempfile.TemporaryDirectory() as folder:
+        review = LabelReview(labeller, Path(folder, "labels.csv"), Path(folder, "cache"), list)
+        with closing(review.journal):
+            for answers in range(len(review.ids)):
+                if answers % 10 == 0:
                     progress = review.progress()
-                    accuracies.append(np.mean(np.array(labeller.guesses()) == right))
-                    if interval := progress["accuracy"]:
-                        held[-1].append(interval["low"] - 1e-9 <= accuracies[-1] <= interval["high"] + 1e-9)
-                    if advised is None and "hardly" in progress["advice"]:
-                        advised = len(accuracies) - 1
-                    (card,) = review.show(ShowRequest("next"))["screen"].cards
-                    review.decide([Choice(card.id, truth[card.name], 0)])
-                review.journal.close()
-            if advised is not None:
-                later = accuracies[advised + 20] if advised + 20 < len(accuracies) else np.nan
-                stops.append((advised, 100 * accuracies[advised], 100 * (later - accuracies[advised])))
-        always, looks = sum(map(all, held)), np.mean(np.concatenate(held))
-        means = " | ".join(f"{mean:.1f}" for mean in np.nanmean(stops, 0)) if stops else " | | "
-        print(f"| {name} | {always} of {len(held)} | {looks:.1%} | {len(stops)} | {means} |", flush=True)
+                    yield np.mean(np.array(labeller.guesses()) == right), progress
+                    last = min(last, answers + 20) if "hardly" in progress["advice"] else last
+                if answers == last:
+                    return
+                (card,) = review.show(ShowRequest("next"))["screen"].cards
+                review.decide([Choice(card.id, truth[card.name], 0)])
 
 
 if __name__ == "__main__":
@@ -179,7 +186,7 @@ if __name__ == "__main__":
     command.add_argument("--cache", type=Path, required=True)
     command.add_argument("--sets", nargs="+", default=["cub", "grocery", "trash", "clothing"])
     command.add_argument("--runs", type=int, default=5)
-    command.add_argument("--answers", type=int, default=160)
+    command.add_argument("--answers", type=int, default=200)
     command.set_defaults(run=photos)
     parsed = parser.parse_args()
     parsed.run(parsed)
