@@ -212,9 +212,10 @@ def test_the_advice_counts_the_labels_that_the_last_answers_changed():
     assert gains.latest.is_little
 
 
-def test_open_questions_take_typed_answers(serve):
+def test_open_questions_take_typed_answers(serve, cli):
     command = ["review", "new/red", "--data", "{path: photos, task: open}", "--question", "What?", "--method", "rices"]
     fakes = ["--model", json.dumps(MODEL), *FAKES[:2], "shots=2"]
+    assert "Give the method auto" in cli(*command[:-2], *fakes, status=1).err
     name = serve(lambda tab: tab.decide(card := tab.card(), "A red\nwall.") and card["name"], *command, fakes=fakes)
     assert {row["image"]: row["label"] for row in rows("labels.csv")}[name] == "A red\nwall."
     assert [(row["question"], row["answer"]) for row in rows("labels-answers.csv")] == [("What?", "A red\nwall.")]

@@ -91,7 +91,9 @@ def test_by_keyboard_with_a_second_tab_and_a_killed_server(start):
     assert listening == ["127.0.0.1"]
     person, older, given = open_tab(), open_tab(), {}
     address, fetch = person.page.url, person.page.request.get
-    refused = [fetch(address, headers=headers) for headers in ({"Origin": "http://example.com"}, {"Host": "example.com"})]
+    refused = [
+        fetch(address, headers=headers) for headers in ({"Origin": "http://example.com"}, {"Host": "example.com"})
+    ]
     assert [reply.status for reply in (fetch(address[:-1]), *refused)] == [403, 403, 400]
     for _ in range(8):
         given[person.name] = person.truth

@@ -55,6 +55,8 @@ class Start:
         cell, pool = session.cell, _without_guesses(session.dataset.pool)
         if not (pool or cell.found.method is built_in()[CLASSIFIER] or cell.predictions.has(roles.CHOICE)):
             raise CirclesError(f"{cell.method.name} needs examples. Give --data, or leave out --method.")
+        if session.dataset.task != "classification" and cell.found.method is built_in()[CLASSIFIER]:
+            raise CirclesError(f"{CLASSIFIER} needs classes, and these examples have none. Give the method auto.")
         question = session.question(question) if pool else question or DEFAULT_QUESTION
         embedder = Embedder(session)
         given = embedder.joined(pool, embedder.per_encoder(pool) if pool else [])
