@@ -33,7 +33,7 @@ random_counterfactuals: false
 shuffle_captions: false
 diversity: 0.5
 shift_weight: 1.0
-dpp_scale: 0.1
+dpp_scale: 0.05
 mdl_sets: 5
 contrast_classes: 4
 cascade_share: 0.15

@@ -26,7 +26,7 @@ def select(
     similarity: str = "image",
     question_similarity: bool = True,
     diversity: float = 0.5,
-    dpp_scale: float = 0.1,
+    dpp_scale: float = 0.05,
     seed: int = 0,
     keys: Sequence[str] | None = None,
 ) -> list[list[Example]]:

@@ -35,7 +35,11 @@ def _has_one_question(pool: Items) -> bool:
 
 @method("dpp")
 def dpp(
-    pool: Items, queries: Items, *, shots: int, dpp_scale: Annotated[float, Setting(at_least=0.001, at_most=1000)] = 0.1
+    pool: Items,
+    queries: Items,
+    *,
+    shots: int,
+    dpp_scale: Annotated[float, Setting(at_least=0.001, at_most=1000)] = 0.05,
 ) -> Selection:
     """The greedy mode of a determinantal point process over the nearest neighbours, with the kernel of OpenICL."""
     chosen = []
