@@ -13,9 +13,9 @@ import circles
 from circles import CirclesError, Reply
 from circles.config.load import load
 from circles.experiments.plan import plan_experiments
-from circles.methods.declare import of_kind
+from circles.methods.declare import built_in, of_kind
 from circles.methods.items import Features, Items
-from circles.methods.kinds import Cascade, Selector
+from circles.methods.kinds import Selector
 from circles.selectors.baselines import mdl
 
 LABELS = ["blue", "green", "red"]
@@ -169,18 +169,21 @@ def table_project(folder, order, **settings):
 
 
 def test_only_the_marked_oracles_select_by_the_queries_labels(tmp_path):
-    methods = [*of_kind(Selector), *of_kind(Cascade)]
+    methods = list(built_in())
     methods += [{"name": "told", "method": "circles-shift", "settings": {"attribute_source": "oracle"}}]
-    selected = []
+    selected, answers = [], []
     for name, order in (("true", range(6)), ("permuted", [1, 2, 3, 4, 5, 0])):
         project = table_project(tmp_path / name, order, methods=methods, prompts="short", cascade_share=0.9)
         project.set(models=[{"name": "seeing", "backend": "test_baselines:Seeing"}]).compute()
         rows = plan_experiments(load([project.folder / "settings.yaml"]))["table1"].rows
         names = [row.labels.method for row in rows]
-        selected.append({name: list(map(ids_in, project.predictions(name))) for name in names})
+        records = {name: project.predictions(name) for name in names}
+        selected.append({name: list(map(ids_in, records[name])) for name in names})
+        answers.append({name: [record["prediction"] for record in records[name]] for name in names})
     oracles = {row.labels.method for row in rows if row.cells[0].is_oracle}
     assert {name for name in names if selected[0][name] != selected[1][name]} == oracles == {"same-class", "told"}
-    assert all(any(chosen) for name, chosen in selected[0].items() if name != "none")
+    assert {name for name in names if answers[0][name] != answers[1][name]} <= oracles and len(names) == len(methods)
+    assert all(any(selected[0][name]) for name, selector in of_kind(Selector).items() if selector.shows_examples)
 
 
 class Seeing:
