@@ -5,6 +5,7 @@ import time
 import zipfile
 import zlib
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
@@ -13,38 +14,51 @@ from servers import said
 from support import COLOURS, Project, hard_photos, photo, read_jsonl
 
 import circles
+from circles.datasets import splits
+from circles.datasets.items import Item
 from circles.evaluation import winner
 
 COLOUR, BRIGHT = "What colour is it?", "Is it bright?"
 METRIC = "def close(prediction, references, question):\n    return 1 if prediction in references else 0.25\n"
 
 
-def simulated(generator, accuracies, groups=150):
-    """Two questions for each photo. Hard photos are hard for every setting, and each setting has its own noise."""
-    from scipy.special import ndtri
+def answered_in_folds(generator, photos, skills):
+    """Each setting's scores on two questions a photo, from a scripted model.
 
-    clusters = np.repeat(np.arange(groups), 2)
-    hardness = generator.normal(size=groups)[clusters]
-    noise = generator.normal(size=(len(accuracies), 1, len(clusters)))
-    return ((hardness + noise) / 2**0.5 < ndtri(accuracies)[:, None, None]).astype(float), clusters
+    For half of the queries it copies the label of the nearest example in the other folds, which each setting finds
+    through its own noise. Of the others it knows the share `skill`, the easier photos more often.
+    """
+    clusters = np.repeat(np.arange(photos), 2)
+    labels, hardness = generator.integers(3, size=photos), generator.normal(size=photos)
+    items = [Item(str(row), "", "", str(label), digest=str(row)) for row, label in enumerate(labels)]
+    folds = np.array([item.fold for item in splits.with_folds(items, 5, 0, by_label=True)])
+    looks, scores = 2 * np.eye(8)[labels] + 0.8 * generator.normal(size=(photos, 8)), []
+    for skill in skills:
+        vectors = looks + 0.4 * generator.normal(size=looks.shape)
+        distances = np.where(folds[:, None] == folds, np.inf, (vectors**2).sum(1) - 2 * vectors @ vectors.T)
+        knows = (hardness[clusters] + generator.normal(size=2 * photos)) / 2**0.5 < NormalDist().inv_cdf(skill)
+        copied = (labels[distances.argmin(1)] == labels)[clusters]
+        scores.append(np.where(generator.random(2 * photos) < 0.5, copied, knows)[None].astype(float))
+    return np.array(scores), clusters
 
 
-@pytest.mark.parametrize("groups", [40, 150])
-def test_the_winner_of_ten_equal_settings_is_not_overrated(groups, monkeypatch):
+@pytest.mark.parametrize("photos", [40, 154])
+def test_the_winner_of_ten_equal_settings_is_not_overrated(photos, monkeypatch):
     monkeypatch.setattr(winner, "RESAMPLES", 200)
-    generator, plain, estimates = np.random.default_rng(groups), [], []
+    generator, seen, estimates = np.random.default_rng(photos), [], []
     for _ in range(300):
-        scores, clusters = simulated(generator, np.full(10, 0.8), groups)
-        plain.append(scores.mean((1, 2)).max())
-        estimates.append(winner.expected_score(list(scores), int(scores.mean((1, 2)).argmax()), clusters))
-    values, lows, highs = 100 * np.array(estimates).T
-    covered = np.mean((lows <= 80) & (highs >= 80))
-    print(f"\n{2 * groups} queries: {np.mean(plain):.1%} as seen, {values.mean():.1f}% expected, {covered:.1%} covered")
-    assert 100 * np.mean(plain) > 82 and abs(values.mean() - 80) < 1 and covered >= 0.92
+        scores, clusters = answered_in_folds(generator, photos, [0.8] * 10)
+        seen.append(100 * scores.mean((1, 2)))
+        estimates.append(winner.expected_score(list(scores), int(seen[-1].argmax()), clusters))
+    truth, (values, lows, highs) = np.mean(seen), 100 * np.array(estimates).T
+    as_seen, expected = np.max(seen, axis=1).mean() - truth, values.mean() - truth
+    covered = np.mean((lows <= truth) & (truth <= highs))
+    print(f"\n{2 * photos} queries: {as_seen:+.1f} as seen, {expected:+.1f} as expected; {covered:.1%} covered")
+    assert as_seen > 2 and abs(expected) < 1 and covered >= 0.92
 
 
 def test_a_clear_winner_keeps_its_score():
-    scores, clusters = simulated(np.random.default_rng(0), np.array([0.9, *[0.5] * 9]))
+    scores, clusters = answered_in_folds(np.random.default_rng(0), 154, [0.99, *[0.1] * 9])
     assert winner.expected_score(list(scores), 0, clusters).value == pytest.approx(scores[0].mean())
 
 

@@ -16,6 +16,7 @@ from circles.reporting import long_tables
 from circles.reporting.folds_advice import folds_advice
 from circles.reporting.markdown import escaped
 from circles.reporting.summaries import joined
+from circles.reporting.table_notes import LISTED
 
 BEST, CHEAPEST = "best", "cheapest"
 OF_TEST = ("against", "difference", "difference_low", "difference_high", "p", "p_corrected")
@@ -53,7 +54,9 @@ def sentences(decision: Decision) -> Iterator[str]:
     verb = "shares" if len(decision.leaders) > 1 else "has"
     yield f"On {dataset}, {words.facts(best)} {verb} the highest score{words.cheapest()}"
     if len(decision.leaders) > 1:
-        yield f"{joined(row.describe() for row in decision.leaders)} tie for the highest score, {score(best):.1f}%."
+        names = [row.describe() for row in decision.leaders]
+        tied = joined(names) if len(names) <= LISTED else f"{len(names)} settings"
+        yield f"{tied} tie for the highest score, {score(best):.1f}%."
     value, low, high = decision.expected
     yield (
         f"The best of {count} settings may owe something to luck. Allowing for that, expect {best.describe()} to score "
