@@ -87,7 +87,7 @@ def scripted_reply(heard):
 
 
 def python_in(text):
-    return re.findall(r"(?ms)^```python\n(.*?)^```", text)
+    return re.findall(r"(?m)^import circles\n(?:.+\n)+", text)
 
 
 def run_lines(code):
@@ -105,7 +105,7 @@ def test_a_grid_names_the_best_and_the_cheapest_in_money_and_its_lines_run(tmp_p
     settings = {"datasets": [questions(tmp_path)], "models": models, "one_per_image": True}
     project = Project(tmp_path, **settings, experiments={"mine": grid}, report={"include": ["mine"], "queries": 0})
     project.compute("report")
-    page = (project.results / "mine.decision.md").read_text()
+    page = (project.results / "mine.decision.txt").read_text()
     rows = {row["decision"]: row for row in project.rows("mine.decision") if row["decision"]}
     assert {role: (row["model"], row["shots"]) for role, row in rows.items()} == {
         "best": ("dear", "2"),
@@ -121,6 +121,7 @@ def test_a_grid_names_the_best_and_the_cheapest_in_money_and_its_lines_run(tmp_p
     ).read_text()
     (code,), report = python_in(page), (project.results / "report.html").read_text()
     assert code.strip().replace('"', "&#34;") in report and "not shown to be worse is cheap RICES" in report
+    assert f"cost {spent:.2f} per 1,000 queries" in (project.results / "mine.md").read_text()
     assert server.address not in report and str(tmp_path) not in report
     query = photo(Path("new.png"), COLOURS[1], 99)
     for lines, model in ((code, "dear"), (code.replace("# answerer =", "answerer ="), "cheap")):
@@ -131,7 +132,7 @@ def test_a_grid_names_the_best_and_the_cheapest_in_money_and_its_lines_run(tmp_p
         file.unlink()
     server.heard.clear()
     project.compute("mine")
-    assert (project.results / "mine.decision.md").read_text() == page and not server.real
+    assert (project.results / "mine.decision.txt").read_text() == page and not server.real
 
 
 def test_every_row_of_a_grid_can_be_handed_over(tmp_path):
@@ -182,7 +183,7 @@ def test_no_oracle_or_placebo_is_the_setting_to_use(tmp_path):
     scores = {row["method"]: float(row["photos_acc"]) for row in project.rows("table1")}
     assert scores["same-class"] == 100 > scores["none"]
     assert [row["method"] for row in project.rows("table1.decision")] == ["none"]
-    (code,) = python_in((project.results / "table1.decision.md").read_text())
+    (code,) = python_in((project.results / "table1.decision.txt").read_text())
     assert run_lines(code).ask("photos/test/red/6.png").examples == []
 
 
@@ -199,7 +200,7 @@ def test_a_metric_of_your_own_is_tested_and_decides(tmp_path, cli):
     assert {row["metric"] for name in ("tests", "decision") for row in project.rows(f"table1.{name}")} == {"close"}
     Path("mine.py").write_text("def close(prediction, answer):\n    return prediction != answer\n")
     assert project.run() == {}
-    page = (project.results / "table1.decision.md").read_text()
+    page = (project.results / "table1.decision.txt").read_text()
     assert "% by close" in project.output and python_in(page)[0] in project.output
     worst = min(project.rows("table1"), key=lambda row: float(row["photos_acc"]))
     assert (

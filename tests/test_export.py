@@ -40,7 +40,7 @@ def unpacked(archive, folder="there"):
 
 def tables(project):
     """Without the places of predictions, whose names change where a key or a path was hashed."""
-    files = (file for file in project.results.iterdir() if file.suffix in (".csv", ".md", ".tex", ".png"))
+    files = (file for file in project.results.iterdir() if file.suffix in (".csv", ".md", ".tex", ".txt", ".png"))
     return {file.name: re.sub(rb"-[0-9a-f]{12}/", b"/", file.read_bytes()) for file in files}
 
 

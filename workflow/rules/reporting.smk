@@ -6,7 +6,7 @@ rule table:
         report("results/{table}.csv", category="Tables", labels={"table": "{table}"}),
         multiext("results/{table}", ".long.csv", ".tests.csv", ".md", ".tex"),
         multiext("results/{table}", ".classes.csv", ".confusions.csv", ".groups.csv", ".wins.csv"),
-        multiext("results/{table}", ".decision.md", ".decision.csv"),
+        multiext("results/{table}", ".decision.txt", ".decision.csv"),
     log:
         "results/logs/tables/{table}.log",
     wildcard_constraints:

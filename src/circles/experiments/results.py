@@ -17,7 +17,7 @@ from circles.experiments.names import Names
 from circles.models.usage import Tally
 from circles.pipeline import roles
 from circles.pipeline.answer_prompt import AnswerSettings
-from circles.pipeline.artifacts import LINKS, AnyArtifact, Artifact
+from circles.pipeline.artifacts import LINKS, AnyArtifact, Artifact, stage_named
 from circles.pipeline.calls import MethodSettings
 from circles.pipeline.records import Metrics
 from circles.pipeline.stages import listed, weights
@@ -269,7 +269,7 @@ class Results:
             row.is_oracle,
             _is_only_for_study(cells[0]),
             self.own_metric,
-            _latency(cells[0], abouts[0].replies, len(runs[0].tokens)) if runs else None,
+            _latency(abouts[0].replies, len(runs[0].tokens)) if runs else None,
         )
 
 
@@ -285,10 +285,9 @@ def _is_only_for_study(cell: AnyArtifact) -> bool:
     return False
 
 
-def _latency(cell: AnyArtifact, replies: Mapping[str, Tally], queries: int) -> float | None:
+def _latency(replies: Mapping[str, Tally], queries: int) -> float | None:
     """As if one query's calls came one after the other. A strategy's trials on the pool are no part of a query."""
-    places = {artifact.place for artifact in cell.lineage() if not artifact.stage.of_pool}
-    tallies = [tally for place, tally in replies.items() if place in places]
+    tallies = [tally for place, tally in replies.items() if not stage_named(place.partition("/")[0]).of_pool]
     if not all(tally.timed for tally in tallies):
         return None
     return sum(tally.milliseconds / tally.timed * tally.replies for tally in tallies) / 1000 / max(1, queries)

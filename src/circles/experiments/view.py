@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 VIEW_PACKAGES = ("circles.reporting.figures", "circles.reporting.tables")
 ANALYSES = (".classes.csv", ".confusions.csv", ".groups.csv", ".wins.csv")
-DECISION = (".decision.md", ".decision.csv")
+DECISION = (".decision.txt", ".decision.csv")
 Detail = tuple[str, "DataFrame"]  # a collapsible table in the report, with its title
 
 

@@ -14,7 +14,6 @@ from circles.models.usage import money
 from circles.pipeline.artifacts import NO_MODEL
 from circles.reporting import long_tables
 from circles.reporting.folds_advice import folds_advice
-from circles.reporting.markdown import escaped
 from circles.reporting.summaries import joined
 from circles.reporting.table_notes import LISTED
 
@@ -42,12 +41,12 @@ def advice_of(results: Results) -> list[Advice]:
     return advice
 
 
-def sentences(decision: Decision) -> Iterator[str]:
+def sentences(decision: Decision, with_latency: bool = True) -> Iterator[str]:
     dataset = decision.rows[0].shown(decision.rows[0].dataset)
     if decision.why_none:
         yield f"On {dataset}, {decision.why_none}."
         return
-    best, count, words = decision.best, len(decision.candidates), _Words(decision)
+    best, count, words = decision.best, len(decision.candidates), _Words(decision, with_latency)
     if count == 1:
         yield f"On {dataset}, the only setting is {words.facts(best)}."
         return
@@ -69,8 +68,8 @@ def sentences(decision: Decision) -> Iterator[str]:
 
 
 class _Words:
-    def __init__(self, decision: Decision) -> None:
-        self.decision = decision
+    def __init__(self, decision: Decision, with_latency: bool) -> None:
+        self.decision, self.with_latency = decision, with_latency
         self.in_money = bool(decision.cheapest) and any(row.price for row in decision.candidates)
 
     def facts(self, result: Result) -> str:
@@ -81,7 +80,8 @@ class _Words:
             facts.append(f"{tokens:,.0f} tokens per query")
         if self.in_money:
             facts.append("no price" if result.price is None else f"cost {_money(result)} per 1,000 queries")
-        return f"{result.describe()} ({', '.join(facts)}, latency {_latency(result)})"
+        facts += [f"latency {_latency(result)}"] * self.with_latency
+        return f"{result.describe()} ({', '.join(facts)})"
 
     def cheapest(self) -> str:
         """It ends the sentence that names the best row."""
@@ -113,7 +113,7 @@ def _python(decision: Decision, results: Results) -> str:
     def line(row: Result) -> str:
         return f"answerer = {handover.python_for(results.spec, results.rows.index(row))}"
 
-    lines = ["import circles", "", line(decision.best)]
+    lines = ["import circles", line(decision.best)]
     if decision.cheapest not in (None, decision.best):
         assert decision.cheapest
         lines += ["# Or the cheapest that is not shown to be worse:", f"# {line(decision.cheapest)}"]
@@ -123,12 +123,18 @@ def _python(decision: Decision, results: Results) -> str:
     )
 
 
-def markdown(results: Results, advice: Sequence[Advice]) -> str:
-    lines = [f"### Which setting to use ({escaped(results.spec.name)})"]
+def text(results: Results, advice: Sequence[Advice]) -> str:
+    """For the terminal, which would obey the control characters in a varied setting."""
+    lines = [f"Which setting to use ({results.spec.name})"]
     for part in advice:
-        lines += ["", *(f"- {escaped(sentence)}" for sentence in part.sentences)]
-        lines += ["", "```python", part.python, "```"] if part.python else []
+        lines += ["", *(f"- {''.join(filter(str.isprintable, sentence))}" for sentence in part.sentences)]
+        lines += ["", part.python] if part.python else []
     return "\n".join([*lines, *([] if advice else ["", "- No row has a score."]), ""])
+
+
+def headlines(advice: Sequence[Advice]) -> list[str]:
+    """For a table's notes. Without latency, equal answers give an equal table."""
+    return [next(sentences(part.decision, with_latency=False)) for part in advice]
 
 
 def _roles(decision: Decision, row: Result) -> str:

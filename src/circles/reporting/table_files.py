@@ -8,7 +8,7 @@ import pandas as pd
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 from tabulate import tabulate
 
-from circles.experiments.grids import view_of
+from circles.experiments.grids import COMPARING, view_of
 from circles.experiments.results import Results
 from circles.pipeline.artifacts import results_folder
 from circles.reporting import decision_page, error_analysis, long_tables, result_files, wide_table
@@ -58,7 +58,9 @@ def write_table(results: Results) -> None:
         }
         if layout.decides:
             advice = decision_page.advice_of(results)
-            files[".decision.md"] = Privacy().text(decision_page.markdown(results, advice))
+            files[".decision.txt"] = Privacy().text(decision_page.text(results, advice))
+            if spec.name not in COMPARING:  # The paper's table goes into papers as it is.
+                files[".md"] = markdown(replace(table, summary=Privacy().texts(decision_page.headlines(advice))))
             files[".decision.csv"] = decision_page.frame(results, advice)
     elif layout.of_selections:
         selections = SelectionTable(results)

@@ -249,8 +249,8 @@ class Dag:
             headline = text.partition("\n## ")[0]
             texts.append(f"\n{_for_a_terminal(headline)}\nSaved as {file}")
         for name in (name for name in shown if self.planner.layout(name).decides):
-            if (file := results_folder() / f"{name}.decision.md").exists():
-                texts.append(f"\n{_for_a_terminal(file.read_text(encoding='utf-8', errors='replace'))}")
+            if (file := results_folder() / f"{name}.decision.txt").exists():
+                texts.append(f"\n{file.read_text(encoding='utf-8', errors='replace')}")
         if pages := [file for file in self.planner.pages(self.host.targets) if file.exists()]:
             texts.append(f"Saved {', '.join(map(str, pages))}")
         return texts
