@@ -99,7 +99,7 @@ def promises(root, cache, draws):
         for draw in draws:
             with tempfile.TemporaryDirectory() as folder:
                 for condition, keywords, files in conditions(data, made_runs, random.Random(draw), Path(folder), cache):
-                    summary = circles.Labeller(files, **keywords, method="auto", models=[], cache_dir=cache).summary()
+                    summary = circles.Labeller(files, **keywords, cache_dir=cache).summary()
                     right = np.mean([row.label == truth[row.image] for row in summary.rows])
                     covered = np.mean([truth[row.image] in row.candidates for row in summary.rows])
                     estimate = summary.expected_accuracy

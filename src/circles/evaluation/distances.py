@@ -13,7 +13,7 @@ MOST_MEASURED = 1000
 FAMILIAR_SHARE = 0.95  # this share of images like the pool's lies within the limit of novelty
 FAMILIAR_DISTANCE = 0.85  # an image nearer than this share of the pool's mean distance is never novel
 # Ratios of the new images' median distance to the held-out examples'. Random examples give 0.9 to 1.1.
-NOTABLE_GAP, CLOSED_GAP, BEARABLE_GAP = 1.2, 1.05, 1.2
+NOTABLE_GAP, CLOSED_GAP, BEARABLE_GAP = 1.25, 1.2, 1.35
 # Across a wide gap, one or two objects a class say too little about the others, however far apart they lie.
 WIDE_GAP, FEWEST_CLUSTERS = 1.8, 3
 SIGNIFICANCE = 0.01

@@ -22,6 +22,7 @@ from circles.pipeline.records import HeldOut, Prediction
 from circles.pipeline.stages import predictions
 from circles.storage.hashing import digest
 
+LARGE_POOL = 2000
 Recipe = Artifact[Any, list[Prediction]]  # a candidate's predictions, which are computed in memory
 
 
@@ -54,6 +55,8 @@ class HeldOutTrials:
             if pool[row].label_source == "sampled" and pool[row].copy_group in tried
         }
         order = [distinct[key] for key in sorted(distinct, key=lambda key: digest("trial", *key))]
+        if len(order) > LARGE_POOL:  # only the first images are tried, and each further fold costs a fit
+            order.sort(key=lambda entry: entry[0])
         self._fold_of, self.items, self.size = [fold for fold, _ in order], [pool[row] for _, row in order], len(order)
         self._pipelines: dict[int, FittedPipeline] = {}
 
