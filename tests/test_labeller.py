@@ -13,6 +13,7 @@ from support import COLOURS, ENCODER, photo, photos, read_csv
 
 import circles
 from circles.classifiers.discriminant import Discriminant
+from circles.labelling import saving
 from circles.labelling.herding import herd
 
 FAKES = ["--config", f"encoder={json.dumps(ENCODER)}", "models=[]"]
@@ -199,7 +200,10 @@ def test_a_saved_labeller_keeps_its_answers_and_needs_no_photo(monkeypatch):
     learner = labeller(classes=CLASSES[:2])
     learner.answer_many({image: truth(image) for image in [*learner.spot_checks(3), *learner.suggest(6)]})
     learner.save("saved.circles")
-    assert circles.Labeller.load("saved.circles", "photos/test").results() == learner.results()
+    saving.save(saving.output(Path("small.circles"), Path("cache")), learner._state, learner._checks, with_folder=False)
+    for file in ("saved.circles", "small.circles"):  # `circles review --save` writes the second kind
+        loaded = circles.Labeller.load(file, "photos/test")
+        assert (loaded.results(), loaded.measured()) == (learner.results(), learner.measured())
     assert accuracy(circles.Labeller.load("saved.circles", "photos/train").results()) == 1
     for folder in ("photos", "cache"):
         shutil.rmtree(folder)

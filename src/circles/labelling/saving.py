@@ -26,6 +26,7 @@ from circles.labelling.start import Start
 from circles.labelling.state import State
 from circles.methods.items import Joiner
 from circles.storage import saved_files
+from circles.storage.hashing import digest
 from circles.storage.outputs import Output
 
 KIND = "Labeller"
@@ -58,6 +59,8 @@ class Content:
     images: list[Item]  # the other files
     answers: dict[int, str | None]
     checks: dict[int, int]
+    drawn_from: str  # a hash of the whole folder
+    dropped: dict[str, str]
 
 
 def output(file: Path, cache: Path, option: str = "file", inputs: Iterable[str | Path] = ()) -> Output:
@@ -65,7 +68,7 @@ def output(file: Path, cache: Path, option: str = "file", inputs: Iterable[str |
 
 
 def save(target: Output, state: State, checks: Mapping[int, int], with_folder: bool = True) -> None:
-    """Without the folder, only its answered images are kept."""
+    """Without the folder, only its answered images and spot checks are kept."""
     start, dataset = state.start, state.start.session.dataset
     if state.other_method:
         raise CirclesError(
@@ -73,7 +76,7 @@ def save(target: Output, state: State, checks: Mapping[int, int], with_folder: b
             f"{state.other_method.name}. Choose {CLASSIFIER}, or save an Answerer, which holds the photos."
         )
     _ = start.learner, state.assessment  # so that their fits are among those that are saved
-    rows = list(range(len(start.images)) if with_folder else state.answers)
+    rows = list(range(len(start.images)) if with_folder else dict.fromkeys([*state.answers, *checks]))
     images, place = start.images.take(rows), {row: place for place, row in enumerate(rows)}
     files = start.folder.files if with_folder else [f"answer {place}" for place in range(len(rows))]
     settings = start.session.cell.settings.model_dump(mode="json", include=SAVED_SETTINGS)
@@ -95,7 +98,9 @@ def save(target: Output, state: State, checks: Mapping[int, int], with_folder: b
         {place: start.folder.faults[file] for place, file in enumerate(files) if file in start.folder.faults},
         [_bare(item, "") for item in images.items],
         {place[row]: label for row, label in state.answers.items()},
-        {place[row]: count for row, count in checks.items() if row in place},
+        {place[row]: count for row, count in checks.items()},
+        digest(sorted(start.rows_of)),
+        dataset.dropped,
     )
     assert start.embedder.joiner
     arrays = {
@@ -144,6 +149,7 @@ def load(
         apply_exif=cell.settings.exif == "apply",
         descriptions=content.descriptions,
         rendering=content.rendering,
+        dropped=content.dropped,
     )
     session = Session(cell, dataset, setup.cache)
     session.pipeline.runners.reduces_photos = True
@@ -158,7 +164,7 @@ def load(
     given, progress = Embedded(content.examples, examples), Progress(content.classes, content.answers, content.checks)
     if new_files is not None:
         earlier, folder = folder, read_folder(new_files, session, embedder, content.question, setup.entries[0])
-        further, progress = _carried_over(progress, earlier.images, folder.images)
+        further, progress = _carried_over(progress, earlier.images, folder.images, content.drawn_from)
         given = given.followed_by(further)
         if further:
             session.dataset.classes = content.classes
@@ -174,12 +180,17 @@ def _encoders_of(config: Config) -> Config:
     return config.model_copy(update={"models": [], "methods": []})
 
 
-def _carried_over(progress: Progress, earlier: Embedded, now: Embedded) -> tuple[Embedded, Progress]:
+def _carried_over(progress: Progress, earlier: Embedded, now: Embedded, drawn_from: str) -> tuple[Embedded, Progress]:
     """An answer follows its image's content into the new folder. The other answers become examples."""
     row_of = {item.digest: row for row, item in reversed(list(enumerate(now.items)))}
     moved = {row: row_of[item.digest] for row, item in enumerate(earlier.items) if item.digest in row_of}
-    # Spot checks are a random sample only of the folder that they were drawn from.
-    is_same = {item.digest for item in earlier.items} == row_of.keys()
+    # Spot checks are a random sample only of the folder that they were drawn from. Elsewhere they are examples.
+    is_same = digest(sorted(row_of)) == drawn_from
+    moved = {
+        row: place
+        for row, place in moved.items()
+        if is_same or not (row in progress.checks and progress.answers.get(row))
+    }
     gone = [row for row, label in progress.answers.items() if label and row not in moved]
     further = [
         replace(

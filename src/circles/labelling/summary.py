@@ -198,12 +198,18 @@ class Summary:
         assessment, share = self._assessment, f"{100 * self._assessment.coverage:g}%"
         held_out, untested = assessment.evidence.independent, assessment.untested
         needed = max(images_needed(assessment.coverage), FEWEST_FOR_ESTIMATE)
-        if not self._predicted or assessment.is_unlike or (assessment.can_cover and assessment.can_estimate):
+        is_distant = assessment.is_unlike or self._has_many_strangers
+        if not self._predicted or is_distant or (self.coverage and self._accuracy):
             return
         if not self._can_be_tested:
             yield "this method is not tested on held-out examples, so it promises nothing. Use `--method auto`."
         elif assessment.classes and not any(self._examples.values()):
             yield "no person has labelled an example, so the labels are unchecked guesses, and nothing is promised."
+        elif held_out < needed and not assessment.of_examples and any(row.remark == ANSWERED for row in self.rows):
+            yield (
+                f"answers to suggested images are no random sample, so they can't show {share} coverage. That takes "
+                f"{needed - held_out} more spot checks."
+            )
         elif held_out < needed:
             missing = sum(max(1, 2 - self._examples.get(label, 0)) for label in untested)
             missing += max(0, needed - held_out - 2 * len(untested))
