@@ -86,6 +86,18 @@ def test_copies_and_further_images_of_a_group_are_asked_last():
     assert sorted(parts[:8]) == [f"part{number}" for number in range(9) if number != 2] and len(parts) == 18
 
 
+def test_with_many_answers_the_labels_do_not_depend_on_when_they_were_asked_for(monkeypatch):
+    monkeypatch.setattr("circles.labelling.learner.LONGEST_RETUNED", 8)
+    photos(Path("photos"), train=0, test=8, noise=250)
+    watched, unwatched = labeller(classes=CLASSES), labeller(classes=CLASSES)
+    for image in watched.suggest(12):
+        watched.answer(image, "red")
+        watched.guesses()
+        watched.answer(image, truth(image))
+    unwatched.answer_many(watched.answers)
+    assert watched.results() == unwatched.results()
+
+
 def test_herding_picks_what_the_plain_formula_picks():
     chance = np.random.default_rng(0)
     points, doubts = circles.Vectors(chance.normal(size=(40, 5))).image, chance.random(40)

@@ -37,11 +37,14 @@ class Means:
     @classmethod
     def fit(cls, images: np.ndarray, classes: np.ndarray, whitenings: Iterable[float]) -> Iterator["Means"]:
         means = _class_means(images, classes)
-        residuals, sizes = images - means[classes], np.bincount(classes)
-        within = max(float(np.square(residuals).sum()) / max(1, len(images) - len(means)), 1e-9)
-        centre = _centre(means, within / sizes) if _has_rare_class(classes) else images.mean(0)
+        residuals, sizes = means[classes], np.bincount(classes)
+        np.subtract(images, residuals, out=residuals)  # in place, as each further array is as large as the pool
+        scatter = float(np.vdot(residuals, residuals))
+        within = max(scatter / max(1, len(images) - len(means)), 1e-9)
+        centre = _centre(means, within / sizes) if _has_rare_class(classes) else images.mean(0, np.float64)
         offsets = means - centre
-        spread = max(float(images.var(0).sum()) * len(images) / max(1, len(images) - 1), 1e-9)
+        between = float(sizes @ np.square(means - images.mean(0, np.float64)).sum(1))
+        spread = max((scatter + between) / max(1, len(images) - 1), 1e-9)
         few = len(residuals) < residuals.shape[1]  # the same solution comes from the smaller of two systems
         products = residuals @ residuals.T if few else residuals.T @ residuals
         for whitening in whitenings:
@@ -79,7 +82,7 @@ class Discriminant:
     def tuned(cls, pool: Items, most_held_out: int, most_scores: int = MOST_SCORES) -> Self:
         """With lower limits the fit is quicker, and the weights stay nearer to their priors."""
         pool = pool.without_copies()  # they would make a class seem tighter than it is
-        images, (taught, classes) = pool.image.astype(np.float64), _numbered(pool)
+        images, (taught, classes) = pool.image, _numbered(pool)
         most_rows = max(1, most_scores // len(taught))
         nearness = (pool.aligned @ pool.class_vectors.T).astype(np.float64)
         offsets = _name_offsets(nearness, classes, taught, most_rows)
@@ -111,7 +114,7 @@ class Discriminant:
     def refitted(self, pool: Items) -> Self:
         """Fitted to other examples of the same classes, with the weights that were tuned."""
         pool = pool.without_copies()
-        (means,) = Means.fit(pool.image.astype(np.float64), _numbered(pool)[1], [self.whitening])
+        (means,) = Means.fit(pool.image, _numbered(pool)[1], [self.whitening])
         return replace(self, pool=pool, means=means)
 
     def predict(self, queries: Items) -> list[Verdict]:
@@ -253,7 +256,5 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def _class_means(values: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    sizes = np.bincount(classes)
-    return np.asarray(
-        np.add.reduceat(values[np.argsort(classes, kind="stable")], sizes.cumsum() - sizes) / sizes[:, None]
-    )
+    rows = np.split(np.argsort(classes, kind="stable"), np.bincount(classes).cumsum()[:-1])
+    return np.stack([values[own].mean(0, np.float64) for own in rows])

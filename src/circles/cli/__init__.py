@@ -36,7 +36,7 @@ OVERVIEW = """from a folder of photos to answers:
 class _Once(argparse.Action):
     """argparse would drop the first of two values in silence."""
 
-    def __call__(self, parser: argparse.ArgumentParser, given: argparse.Namespace, value: Any, *_: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, given: argparse.Namespace, value: Any, *_: object) -> None:
         if getattr(given, self.dest) not in (None, value):
             parser.error(f"{self.option_strings[0]} is given twice. Give one, and run the command again for the other.")
         setattr(given, self.dest, value)

@@ -12,6 +12,9 @@ FEWEST_FOR_ESTIMATE = 9  # independent held-out images
 # The shares of the classes that may be untested while an estimate is still given, and coverage still promised.
 UNTESTED_FOR_ESTIMATE, UNTESTED_FOR_COVERAGE = 0.34, 0.05
 
+LOOSE, TIGHT = 4.0, 0.25  # see `Calibration.fit`
+EVEN = 0.8  # in an even pool, equal class weights keep this share of the effective sample size
+
 
 @dataclass(frozen=True)
 class Assessment:
@@ -44,7 +47,16 @@ class Assessment:
     def calibration(self) -> Calibration:
         # The examples' class sizes say nothing about the folder's, so a rare class weighs as much as a common one.
         is_checks = self.evidence is self.of_checks
-        return Calibration.fit(self.evidence, self.coverage, not is_checks, is_checks or self.gap.clusters is not None)
+        return Calibration.fit(self.evidence, self.coverage, not is_checks, self._looseness)
+
+    @property
+    def _looseness(self) -> float:
+        """On an even pool of independent examples, the method has already calibrated itself on this evidence."""
+        evidence = self.evidence
+        if evidence is self.of_checks or self.gap.clusters is not None:
+            return LOOSE
+        is_even = bool(evidence) and evidence.weights(equal_classes=True).sum() > EVEN * evidence.weights().sum()
+        return TIGHT if is_even and not self.of_checks else 1.0
 
     @property
     def can_estimate(self) -> bool:

@@ -83,12 +83,12 @@ class Calibration:
     shared_floor: float | None = None  # of the other classes; None if there is too little evidence for candidates
 
     @classmethod
-    def fit(cls, evidence: Evidence, coverage: float, equal_classes: bool, is_doubtful: bool) -> "Calibration":
-        """With `is_doubtful`, the method's own confidence counts for little beside the evidence."""
+    def fit(cls, evidence: Evidence, coverage: float, equal_classes: bool, looseness: float) -> "Calibration":
+        """The greater the `looseness`, the less the method's own confidence counts beside the evidence."""
         if not evidence:
             return cls()
         margins, weights = log_odds(evidence.confidences), evidence.weights(equal_classes)
-        curve = Curve.near_identity(margins, evidence.right, weights, 4.0 if is_doubtful else 1.0)
+        curve = Curve.near_identity(margins, evidence.right, weights, looseness)
         if np.isnan(evidence.chances_of_truth).any():
             return cls(curve)
         floors = class_floors(

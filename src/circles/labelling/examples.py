@@ -53,7 +53,7 @@ class Setup:
         if not (self.has_examples or self.classes):
             raise CirclesError("Say where the examples are, with --data, or name the classes, with --classes a,b,c.")
         settings = {key: value for key, value in self.settings.items() if key not in IMAGE_SETTINGS}
-        entries = self.data or [None if self.has_examples else {"name": "classes", "path": "."}]
+        entries: Sequence[Entry | None] = self.data or [None if self.has_examples else {"name": "classes", "path": "."}]
         return [
             load(self.config_files, settings, dataset=entry, model=self.model, method=self.method) for entry in entries
         ]
@@ -65,7 +65,7 @@ class Setup:
     @cached_property
     def entries(self) -> list[DatasetEntry]:
         """The data's entries, with the options that hold for all of them."""
-        entries = []
+        entries: list[DatasetEntry] = []
         for entry in (config.datasets[0] for config in self.configs):
             changes = {key: self.settings[key] for key in IMAGE_SETTINGS if key in self.settings}
             changes |= {} if self.group is None else {"group": self.group}

@@ -75,7 +75,7 @@ class Labeller:
         **settings: Any,
     ) -> None:
         require_shares(coverage, review_below)
-        entries = list(data) if isinstance(data, list | tuple) else [] if data is None else [data]
+        entries: list[Any] = list(data) if isinstance(data, list | tuple) else [] if data is None else [data]
         names = () if classes is None else classes if isinstance(classes, str | Mapping) else list(classes)
         patterns, config_files = [exclude] if isinstance(exclude, str) else exclude, [Path(config)] if config else []
         setup = Setup(entries, names, method, model, config_files, settings, group, patterns)
@@ -338,7 +338,7 @@ def _paths(images: Image | Iterable[Image]) -> list[Path]:
     paths = [images] if isinstance(images, str | os.PathLike) or not np.iterable(images) else list(images)
     if odd := [path for path in paths if not isinstance(path, str | os.PathLike)]:
         raise CirclesError(f"The images are given as paths of files or folders, not as {odd[0]!r:.60}.")
-    return list(map(Path, paths))  # type: ignore[arg-type]
+    return list(map(Path, paths))
 
 
 def _text(label: object) -> str:

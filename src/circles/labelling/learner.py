@@ -1,7 +1,7 @@
 """The labeller's classifier: the discriminant, which also starts from class names alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from circles.labelling.neighbourhood import NEIGHBOURS, Sample, Voters
 from circles.methods.items import Features, Items
 
 QUICK_SCORES = 20_000  # the size of a tuning that is repeated after each answer, in examples times classes
+LONGEST_RETUNED = 1024  # answers. Beyond that, the weights are tuned again only when the answers have doubled.
 MOST_RETUNED = 2000  # with more examples, a fold keeps the weights that were tuned on all of them
 FEW_EXAMPLES = 6  # a class, on average. With more, the unlabelled images add nothing.
 FEWEST_TUNED = 8  # answers a class; with fewer, the priors are better than weights that are tuned on chosen images
@@ -75,6 +76,7 @@ class Learner:
     lesson: Lesson
     discriminant: Discriminant | None  # None without examples
     is_quick: bool = False
+    _on_first: list[tuple[object, "Learner"]] = field(default_factory=list)  # the last tuning on the first answers
 
     @classmethod
     def fit(cls, lesson: Lesson, fits: Fits) -> "Learner":
@@ -86,9 +88,19 @@ class Learner:
 
     def with_answers(self, lesson: Lesson) -> "Learner":
         """A quick fit. The tuned weights stay while the examples that they were tuned on are the majority."""
-        is_minor = len(lesson.examples) <= 2 * len(self.lesson.examples)
+        tuned, size = replace(self, is_quick=True), len(lesson.examples)
+        if size > LONGEST_RETUNED and not tuned._suits(lesson):
+            first = lesson.examples.take(range(2 ** (size.bit_length() - 1)))
+            key = ([(item.digest, item.answer) for item in first.items], lesson.classes)
+            kept = next((learner for known, learner in self._on_first if known == key), None)
+            tuned = kept or tuned._refitted(replace(lesson, examples=first), keeps_weights=False)
+            self._on_first[:] = [(key, tuned)]
+        return tuned._refitted(lesson, keeps_weights=tuned._suits(lesson))
+
+    def _suits(self, lesson: Lesson) -> bool:
+        """Whether the weights that were tuned may serve that lesson too."""
         is_same = lesson.classes == self.lesson.classes and {*lesson.examples.labels} == {*self.lesson.examples.labels}
-        return replace(self, is_quick=True)._refitted(lesson, keeps_weights=is_minor and is_same)
+        return is_same and len(lesson.examples) <= 2 * len(self.lesson.examples)
 
     def without(self, rows: Sequence[int]) -> "Learner":
         """The classifier of a fold."""

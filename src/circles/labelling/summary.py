@@ -45,15 +45,15 @@ class Summary:
     @property
     def expected_accuracy(self) -> float | None:
         """The share of the readable images whose label is right. A person's labels count as right."""
-        return self._accuracy and self._accuracy.estimate
+        return self._accuracy.estimate if self._accuracy else None
 
     @property
     def low(self) -> float | None:
-        return self._accuracy and self._accuracy.low
+        return self._accuracy.low if self._accuracy else None
 
     @property
     def high(self) -> float | None:
-        return self._accuracy and self._accuracy.high
+        return self._accuracy.high if self._accuracy else None
 
     @property
     def coverage(self) -> float | None:

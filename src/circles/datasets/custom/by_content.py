@@ -44,7 +44,7 @@ class ContentFinder:
     def _folders(self) -> list[str]:
         entries = sorted((self._cache / KNOWN_FOLDERS).glob("*.json"))
         known = (os.fsdecode(bytes.fromhex(read_json(entry)["folder"])) for entry in entries)
-        return list(dict.fromkeys(map(os.path.abspath, [self._table.parent, Path(), *known])))
+        return list(dict.fromkeys(map(os.path.abspath, [str(self._table.parent), ".", *known])))
 
     @cached_property
     def _images(self) -> list[str]:
