@@ -26,8 +26,13 @@ class Curve:
     intercept: float
 
     @classmethod
-    def fit(cls, margins: ArrayLike, right: ArrayLike, weights: ArrayLike | None = None) -> "Curve":
-        """Platt scaling. Its softened targets keep a pool without errors from promising certainty."""
+    def fit(
+        cls, margins: ArrayLike, right: ArrayLike, weights: ArrayLike | None = None, rises: bool = False
+    ) -> "Curve":
+        """Platt scaling. Its softened targets keep a pool without errors from promising certainty.
+
+        With `rises`, a greater margin is known to be better, even where these few answers do not show it.
+        """
         from sklearn.linear_model import LogisticRegression
 
         margin, hit = np.asarray(margins, float), np.asarray(right, bool)
@@ -42,8 +47,9 @@ class Curve:
             np.concatenate([weight * target, weight * (1 - target)]),
         )
         slope, intercept = model.coef_.item(), model.intercept_.item()
-        if slope <= 0:  # the margin says nothing
-            return cls(0.0, float(log_odds(np.average(target, weights=weight))))
+        if slope <= 0:  # the margin says nothing; half a standard error is about the mean of the slopes that rise
+            slope = rises * bool(np.ptp(margin)) / math.sqrt(len(margin))
+            intercept = float(log_odds(np.average(target, weights=weight)))
         return cls(float(slope / spread), float(intercept - slope * centre / spread))
 
     @classmethod

@@ -102,7 +102,7 @@ class HeldOutTrials:
         curve = None
         if any(outcome.confidence is None for outcome, _ in outcomes.values()):
             answers, weights = zip(*outcomes.values(), strict=True)
-            curve = Curve.fit(list(map(margin, answers)), list(right.values()), weights)
+            curve = Curve.fit(list(map(margin, answers)), list(right.values()), weights, rises=True)
         return curve, [
             HeldOut(
                 right=right[image],

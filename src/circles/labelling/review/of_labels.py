@@ -123,7 +123,7 @@ class LabelReview(Review):
         nearest = {example.label: example for example in self._labeller.neighbours(image)}
         labels = list(dict.fromkeys(filter(None, [*list(row.scores)[:2], *nearest])))[:2]
         beside = [
-            Example(caption, label, example.name, example.picture and self._offer(example.picture))
+            Example(caption, label, example.name, self._offer(example.picture) if example.picture else None)
             if (example := nearest.get(label))
             else Example(caption, label)
             for caption, label in zip(("Nearest example", "Nearest of the rival class"), labels, strict=False)
