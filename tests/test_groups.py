@@ -259,3 +259,14 @@ def test_check_and_audit_take_the_pattern(cli):
     leaky = json.loads(cli("audit", "data", "--group", "none", "--json", *encoder).out)
     found = json.loads(cli("audit", "data", "--group", PATTERN, "--json", *encoder).out)
     assert len(found["suspect_labels"]) > 2 * len(leaky["suspect_labels"]) and not found["near_copies"]
+
+
+def test_label_takes_the_pattern(cli):
+    lesions("{label}/L{lesion}_{shot}.png", count=40)
+    for lesion in range(100, 110):
+        view(f"new/L{lesion}_0.png", lesion, 0)
+    command = ("label", "new", "--data", "data", "--summary", "summary.json", "--config", f"encoder={ENCODER}")
+    assert "looks like groups" in cli(*command, status=1).err
+    assert "no regular expression" in cli(*command, "--group", "(", status=1).err
+    cli(*command, "--group", PATTERN)
+    assert json.loads(Path("summary.json").read_text())["expected_accuracy"] < 0.7

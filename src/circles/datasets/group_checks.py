@@ -141,7 +141,8 @@ def _columns(items: Sequence[Item]) -> list[str]:
 
 def _column(name: str) -> Candidate:
     def value_of(item: Item) -> str:
-        return groups.in_cell(next((text for column, text in item.extras if column == name), ""))
+        cell = next((text for column, text in item.extras if column == name), "")
+        return "" if groups.NOT_KNOWN.fullmatch(cell) else cell
 
     written = name if re.fullmatch("[A-Za-z]\\w{5,}", name) else as_yaml(name)  # YAML reads `no` as false
     return Candidate(f"the column {name!r:.50}", f"`columns: {{group: {written}}}`", value_of, False)

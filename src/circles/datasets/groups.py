@@ -13,7 +13,7 @@ from circles.datasets.items import Item
 from circles.datasets.names import composed
 
 NO_GROUPS = "none"  # as the value of `group`
-NOT_KNOWN = re.compile(r"[-?.]*|#?n/?a|<na>|nan|null|none|unknown|\\n", re.IGNORECASE)
+NOT_KNOWN = re.compile(r"[-?.]*|#?n/?a|<na>|nan|null|none|unknown|\\n", re.IGNORECASE)  # in a table's cell
 # How tools name the augmented versions of a photo. Each pattern captures the name of the original.
 AUGMENTED = (
     re.compile(r"(.+?)(?:[._-]rf[._-][0-9a-f]{32})+\.\w+"),  # Roboflow
@@ -40,15 +40,10 @@ def subject(name: str) -> str:
     return re.sub(r"^(\d+)\.0+$", r"\1", composed(name).casefold())
 
 
-def in_cell(text: str) -> str:
-    """The subject that a table's cell names, or "" if the cell says that it is not known."""
-    return "" if NOT_KNOWN.fullmatch(text) else subject(text)
-
-
 def captured(pattern: str, path: str) -> str:
     """What the pattern captures anywhere in the path, or "" if it does not match."""
     match = re.search(pattern, composed(path))
-    return subject("/".join(filter(None, match.groups()))) if match else ""
+    return "/".join(filter(None, match.groups())) if match else ""
 
 
 def subjects_of(path: str, pattern: str | None, label: str | None = None) -> tuple[str, ...]:
@@ -60,7 +55,7 @@ def subjects_of(path: str, pattern: str | None, label: str | None = None) -> tup
         return ()
     name = posixpath.basename(path)
     originals = (f"{match[1]}, augmented ({label or ''})" for known in AUGMENTED if (match := known.fullmatch(name)))
-    return tuple(filter(None, [captured(pattern, path) if pattern else "", *originals]))
+    return tuple(filter(None, [subject(captured(pattern, path)) if pattern else "", *originals]))
 
 
 def merged(items: Sequence[Item]) -> list[Item]:

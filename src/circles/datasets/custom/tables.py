@@ -214,7 +214,7 @@ def _group_column(listing: Listing, source: Source, file: str, header: list[str]
 
 def _subject(cell: Any) -> str:
     text = columns.text(cell)
-    return "" if labels.is_missing(text) else groups.in_cell(text)
+    return "" if labels.is_missing(text) or groups.NOT_KNOWN.fullmatch(text) else groups.subject(text)
 
 
 def _further_columns(names: list[str], rows: list[Row]) -> Iterator[Finding]:
