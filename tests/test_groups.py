@@ -265,7 +265,8 @@ def test_label_takes_the_pattern(cli):
     lesions("{label}/L{lesion}_{shot}.png", count=40)
     for lesion in range(100, 110):
         view(f"new/L{lesion}_0.png", lesion, 0)
-    command = ("label", "new", "--data", "data", "--summary", "summary.json", "--config", f"encoder={ENCODER}")
+    options = ("--method", "discriminant", "--summary", "summary.json", "--config", f"encoder={ENCODER}")
+    command = ("label", "new", "--data", "data", *options)
     assert "looks like groups" in cli(*command, status=1).err
     assert "no regular expression" in cli(*command, "--group", "(", status=1).err
     cli(*command, "--group", PATTERN)
