@@ -157,12 +157,12 @@ def test_what_needs_label_scores_says_so(project, answerer):
 
 def table_project(folder, order, **settings):
     """Twelve pool photos and six queries, whose labels come in the given order."""
-    rows = ["id,image,label,split,shop,place,true_tint"]
+    rows = ["id,image,label,split,shop,place,place_name,true_tint"]
     for number in range(18):
         photo(folder / f"{number}.png", COLOURS[number % 3], number, noise=120)
         source = number if number < 12 else order[number - 12]
         label, split = LABELS[2 - source % 3], "train" if number < 12 else "test"
-        rows.append(f"{number},{number}.png,{label},{split},shop {number % 2},place {source % 3},{label}")
+        rows.append(f"{number},{number}.png,{label},{split},shop {number % 2},place {source % 3},site {source % 3},{label}")
     (folder / "table.csv").write_text("\n".join(rows))
     dataset = {"path": "table.csv", "shortcut": "place", "columns": {"attributes": ["true_tint"]}}
     return Project(folder, datasets=[dataset], models=[SCORER], **settings)

@@ -307,7 +307,13 @@ def _open_columns(item: Item, shortcut: str) -> tuple[tuple[str, str], ...]:
     if not item.extras:
         return ()
     attributes = {trait.partition(": ")[0] for trait in item.traits}
-    return tuple(pair for pair in item.extras if pair[0] != shortcut and attribute_name(pair[0]) not in attributes)
+    return tuple(
+        (name, text)
+        for name, text in item.extras
+        # A column that is named after the shortcut gives it away, as Waterbirds' `place_filename` does.
+        if not (shortcut and f"{attribute_name(name)} ".startswith(f"{attribute_name(shortcut)} "))
+        and attribute_name(name) not in attributes
+    )
 
 
 def _take(vectors: np.ndarray, rows: list[int]) -> np.ndarray:
