@@ -40,6 +40,7 @@ class Review(ABC):
     def __init__(self, journal: Journal, cache: Path, ids: Collection[str]) -> None:
         self.journal, self.ids, self.lock = journal, ids, threading.Lock()
         self.pictures: dict[str, Picture] = {}
+        self._paths: dict[str, str] = {}
         self.table = Output(journal.file.with_suffix(".csv"), "--out", ANSWERS, cache)
 
     @property
@@ -153,7 +154,9 @@ class Review(ABC):
         return [Decision(decision.id, decision.image, spelled[decision.label]) for decision in decisions]
 
     def _from_table(self, file: str) -> str:
-        return os.path.relpath(file, self.table.file.parent)
+        if file not in self._paths:  # the whole table is written after each decision
+            self._paths[file] = os.path.relpath(file, self.table.file.parent)
+        return self._paths[file]
 
     def _add(self, entry: Entry, ids: Collection[str]) -> dict[str, Any]:
         number = self.journal.add(entry)
