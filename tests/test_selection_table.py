@@ -168,7 +168,7 @@ def test_a_setting_that_makes_an_oracle_marks_only_its_rows(tmp_path, vary):
         assert row["marked_as"] == ORACLE * (row["method"] == "circles" and uses_truth)
     oracles = sum(bool(row["marked_as"]) for row in project.rows("mine"))
     for file in ("mine.md", "mine.tex"):
-        rows = [line for line in (project.results / file).read_text().splitlines() if re.search(r"Ours +[|&]", line)]
+        rows = [line for line in (project.results / file).read_text().splitlines() if re.search(r"[|&] Ours ", line)]
         assert sum(ORACLE in line for line in rows[:4]) == oracles > 0
     assert all("oracle" in (project.results / file).read_text() for file in ("mine.svg", "cost.svg"))
 

@@ -123,8 +123,7 @@ class Names:
 
     def cells(self, method: str, varied: Varied) -> list[str]:
         """The names of a row in a table: its method, and the value of each setting that varies."""
-        texts = [self(method), *(self(key, value) for key, value in varied.items())]
-        return texts if self.mark(method) else [*texts[:-1], self.marked(texts[-1], method, varied)]
+        return [self.marked(self(method), method, varied), *(self(key, value) for key, value in varied.items())]
 
     def heading(self, key: str) -> str:
         """The heading of a column that names the rows."""

@@ -76,6 +76,7 @@ class SelectionTable:
             *table_notes.queries(results),
             *table_notes.oracles(results),
             *table_notes.of_spreads(f"{spec.seeds} seeds, on the same queries", spreads),
+            *table_notes.worst_group_over_seeds(results),
             *table_notes.dagger(ranked),
         ]
         notes = [

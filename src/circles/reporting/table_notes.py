@@ -38,6 +38,14 @@ def oracles(results: Results) -> list[str]:
     return [text] * any(result.is_oracle for result in results.rows)
 
 
+def worst_group_over_seeds(results: Results) -> list[str]:
+    text = (
+        "The worst group is the one whose mean over the seeds is lowest. Each seed's own worst group can be far lower: "
+        "see `per_seed` in the CSV file of the long form."
+    )
+    return [text] * any(result.shortcut and result.seeds > 1 for result in results.rows)
+
+
 def of_spreads(over: str, spreads: Collection[str]) -> list[str]:
     """Explains what stands beside the table's values."""
     sentences = {

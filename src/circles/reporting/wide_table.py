@@ -133,6 +133,7 @@ def build(results: Results, shape: Columns, long: pd.DataFrame, tests: pd.DataFr
         *table_notes.queries(results),
         *table_notes.oracles(results),
         *_legend_of_cells(results, grid, rows),
+        *(table_notes.worst_group_over_seeds(results) if any(WORST_GROUP in column for column in columns) else ()),
         *table_notes.dagger(tested),
     ]
     notes = [
@@ -193,7 +194,11 @@ def _row_names(results: Results, grid: _Grid) -> tuple[list[str], list[list[str]
         keys, legend = [shown.heading(key) for key in grid.keys[1:]], []
         texts = [shown.cells(method, settings) for _, method, settings in rows]
         if varied and len(set(methods)) == 1 and not shown.mark(rows[0][1]):
-            keys, texts, legend = keys[1:], [text[1:] for text in texts], [f"Method: {methods[0]}."]
+            keys, legend = keys[1:], [f"Method: {methods[0]}."]
+            texts = [
+                [shown.marked(first, method, settings), *others]
+                for (_, first, *others), (_, method, settings) in zip(texts, rows, strict=True)
+            ]
     models = ["" if index and model == rows[index - 1][0] else shown(model) for index, (model, *_) in enumerate(rows)]
     named = [[model, *text] for model, text in zip(models, texts, strict=True)]
     return [shown.heading("model"), *keys], named, list(dict.fromkeys(legend))
