@@ -1,4 +1,4 @@
-"""How few answers the labeller needs, and whether it keeps its promises. Draws from 100 on served its design."""
+"""How few answers the labeller needs, and whether it keeps its promises."""
 
 import argparse
 import csv

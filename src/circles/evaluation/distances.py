@@ -16,6 +16,7 @@ FAMILIAR_DISTANCE = 0.85  # an image nearer than this share of the pool's mean d
 NOTABLE_GAP, CLOSED_GAP, BEARABLE_GAP = 1.25, 1.2, 1.35
 # Across a wide gap, one or two objects a class say too little about the others, however far apart they lie.
 WIDE_GAP, FEWEST_CLUSTERS = 1.8, 3
+CLOSED_WIDE_GAP = 1.05  # a wide gap comes from true runs, and a part of a run that stays behind gives the rest away
 SIGNIFICANCE = 0.01
 LINKS = 32  # each example can join a cluster through this many of its nearest examples
 RADII = np.linspace(0.3, 1.2, 19)  # at which examples are linked, as shares of the new images' median distance
@@ -121,7 +122,7 @@ def match_distances(
             break
         if (remaining := target / max(float(np.median(ours)), 1e-6)) < best_ratio:
             best, best_ratio = clusters, remaining
-        if remaining <= CLOSED_GAP:
+        if remaining <= (CLOSED_WIDE_GAP if ratio > WIDE_GAP else CLOSED_GAP):
             break
     if best is not None and ratio > WIDE_GAP and np.median(clusters_per_class(best)) < FEWEST_CLUSTERS:
         best = None
