@@ -162,7 +162,9 @@ def table_project(folder, order, **settings):
         photo(folder / f"{number}.png", COLOURS[number % 3], number, noise=120)
         source = number if number < 12 else order[number - 12]
         label, split = LABELS[2 - source % 3], "train" if number < 12 else "test"
-        rows.append(f"{number},{number}.png,{label},{split},shop {number % 2},place {source % 3},site {source % 3},{label}")
+        rows.append(
+            f"{number},{number}.png,{label},{split},shop {number % 2},place {source % 3},site {source % 3},{label}"
+        )
     (folder / "table.csv").write_text("\n".join(rows))
     dataset = {"path": "table.csv", "shortcut": "place", "columns": {"attributes": ["true_tint"]}}
     return Project(folder, datasets=[dataset], models=[SCORER], **settings)

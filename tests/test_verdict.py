@@ -83,6 +83,9 @@ def test_a_run_on_other_data_tests_the_claims_with_the_table_s_tests(tmp_path):
     page = (project.results / "verdict.md").read_text()
     assert "tests the claim, not the published number" in page and "not the authors' words" in page
     assert f"{published.count()} not run" in page and project.rows("comparison") == []
+    (tmp_path / "mine.py").write_text("def wrong(prediction, answer):\n    return prediction != answer\n")
+    project.set(metric="mine.py:wrong").compute("table1", "claims")
+    assert {row["id"]: row for row in project.rows("claims")}["beats-rices"] == claims["beats-rices"]
 
 
 def test_a_sample_with_the_paper_s_model_and_data_ends_with_the_verdict(tmp_path, assets):
@@ -158,6 +161,7 @@ def test_the_paper_s_noise_is_that_between_rices_and_muier(paper):
             {"datasets": [{"name": "cub", "partial": True}], "encoder": "siglip-base"},
             ["partial: true", "encoder: siglip-base"],
         ),
+        ({"limit": 50, "metric": "operator:eq"}, ["limit: 50"]),
         ({"shots": 16}, None),
         ({"removed": 0.5}, None),
         ({"models": [{"name": "gemma3-4b", "model": "google/gemma-3-4b-pt"}]}, None),

@@ -87,7 +87,7 @@ def compared(rows: Iterable[Row]) -> Iterator[tuple[Row, ListedRow]]:
         cell = row.cells[0]
         if sample := samples.get((str(cell.dataset.preset), str(_paper_model(cell.model)))):
             settings = cell.settings.changed({key: getattr(sample.settings, key) for key in TOLERATED})
-            as_in_paper = replace(cell, dataset=sample.dataset, model=sample.model, settings=settings)
+            as_in_paper = replace(cell, dataset=sample.dataset, model=sample.model, settings=settings, metric=None)
             # Equal hashes mean that the cells and all their ancestors have equal settings.
             counterparts.setdefault((as_in_paper.metrics.key, len(row.cells) > 1), []).append(row)
     for source, theirs, values in published:

@@ -202,8 +202,8 @@ class Result:
 class Results:
     """An experiment's spec, with the result of each row."""
 
-    def __init__(self, artifact: Artifact[CellList, None]) -> None:
-        self.artifact, self.spec = artifact, artifact.settings
+    def __init__(self, artifact: Artifact[CellList, None], uses_own_metric: bool = True) -> None:
+        self.artifact, self.spec, self._uses_own_metric = artifact, artifact.settings, uses_own_metric
         self.shown = Names(self.spec.display_names, self.spec.name, self.spec.methods, self.spec.rows)
         self._dataset = cache(read_dataset)
 
@@ -213,8 +213,10 @@ class Results:
 
     @cached_property
     def parts(self) -> dict[str, "Results"]:
-        """In the verdict, the results of each experiment, as far as it has run."""
-        parts = {part.name: Results(replace(self.artifact, settings=part)) for part in self.spec.parts}
+        """In the verdict, the results of each experiment, as far as it has run, by the paper's metrics."""
+        parts = {
+            part.name: Results(replace(self.artifact, settings=part), uses_own_metric=False) for part in self.spec.parts
+        }
         for part in parts.values():
             part._dataset = self._dataset
         return parts
@@ -228,6 +230,8 @@ class Results:
     @property
     def own_metric(self) -> str:
         """The name of the user's metric, if the config has one."""
+        if not self._uses_own_metric:
+            return ""
         cells = (self.artifact.inputs.get(row.metrics[0]) for row in self.spec.rows[:1] if row.metrics)
         return next((own_metric.name_of(cell.settings.own) for cell in cells if cell and cell.settings.own), "")
 
