@@ -2,8 +2,10 @@
 # In your own --configfile, each top-level key replaces the one here whole.
 version: 1
 
-datasets: [drawn-birds, drawn-birds-vqa]  # presets, or a folder or table of your own
-models: [smolvlm-256m]                    # presets, Hugging Face ids, or mappings
+datasets:  # presets, or a folder or table of your own
+  - {name: drawn-birds, turns_for: [smolvlm-256m]}  # docs/results.md says how this form was chosen
+  - drawn-birds-vqa
+models: [smolvlm-256m]  # presets, Hugging Face ids, or mappings
 encoder: siglip-base
 methods: [none, random, rices, muier, mmices, circles]
 

@@ -77,7 +77,7 @@ class Settings(SettingsOfMethods):
     random_counterfactuals: bool = False
     shuffle_captions: bool = False
     order: Literal["best-first", "best-last", "shuffled"] = "best-first"
-    turns: bool = False
+    turns: bool | None = None  # None leaves it to the data set's `turns_for`
     shortlist: Literal["examples"] | Count | None = None
     wording: Text | None = None
     prompt_wording: Annotated[Count, Field(le=WORDINGS)] = 1

@@ -80,6 +80,7 @@ class DatasetEntry(Strict):
     task: Task | None = None
     shortcut: Text | None = None  # a column that may stand in for the label
     classes: Annotated[dict[Text, Text | None], BeforeValidator(_names_alone)] = {}  # with their descriptions
+    turns_for: Annotated[list[Text], BeforeValidator(listed)] = []  # models that get its examples as chat turns
     # Declared by presets, so that experiments can be planned without the data.
     annotated: bool = False
     queries: Count | None = None
@@ -129,7 +130,7 @@ class DatasetEntry(Strict):
             dict.fromkeys(finding.accepted() if self.accepts(finding.kind) else finding for finding in findings)
         )
 
-    UNHASHED: ClassVar[set[str]] = {"root", "path", "mirror", "annotated", "queries"}
+    UNHASHED: ClassVar[set[str]] = {"root", "path", "mirror", "annotated", "queries", "turns_for"}
 
     def identity(self) -> dict[str, Any]:
         """The settings that can change the items. Defaults are left out, so a new setting renames nothing."""
