@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import threading
 import zipfile
 from collections import Counter
@@ -15,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partialmethod
 from pathlib import Path
 
+import fakes
 import numpy as np
 import pandas as pd
 import pytest
@@ -264,7 +266,8 @@ def edit_saved(change):
     return "edited.circles"
 
 
-def test_a_saved_file_runs_only_the_user_s_own_unedited_classes(answerer, calls):
+def test_a_saved_file_runs_only_the_user_s_own_unedited_classes(answerer, calls, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fakes", fakes)  # editing mine.py unloads it, and other tests patch it
     code = "from pathlib import Path\nfrom fakes import Encoder\n"
     Path("mine.py").write_text(code)
     answerer(answered(range(4)), "rices", encoder={"name": "mine", "backend": "mine.py:Encoder"}).save("shop.circles")

@@ -27,7 +27,7 @@ def write_table(folder, relabel):
 def test_no_method_sees_a_query_s_label(tmp_path):
     photos(tmp_path / "photos", train=8, test=4, noise=150)
     methods = [
-        *built_in(),
+        *(name for name, method in built_in().items() if not method.oracle),
         "circles+no-images",
         "rices+shuffled-labels",
         {"name": "mine", "function": "fakes:last_rows"},
@@ -135,7 +135,7 @@ def test_baselines_on_worked_vectors():
     assert answer("majority") == "b"
     assert (answer("knn").prediction, len(answer("knn").examples)) == ("a", 3)
     assert answer("linear-probe").ranking == ["a", "b"]
-    assert answer("clip-zero-shot") == "b"
+    assert answer("clip-zero-shot").prediction == "b"
 
 
 def test_the_cascade_defers_about_the_share_asked_for_and_the_probe_s_worst_answers(tmp_path):

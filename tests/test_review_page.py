@@ -148,7 +148,10 @@ def test_by_touch_at_820_pixels(start):
     person = open_tab(viewport={"width": 820, "height": 1180}, has_touch=True, is_mobile=True)
     page = person.page
     for _ in range(20):
-        person.tap(f"#classes button:nth-child({1 + CLASSES.index(person.truth)})")
+        name = person.name
+        person.tap(button := f"#classes button:nth-child({1 + CLASSES.index(person.truth)})")
+        if person.name == name:  # a quick second tap on one button counts as a double tap, and is ignored
+            person.tap(button)
     boxes = [button.bounding_box() for button in page.locator("#classes button, #actions button").all()]
     assert all(44 <= box["height"] < 70 and box["width"] > 150 for box in boxes)
     assert page.evaluate("document.documentElement.scrollWidth") == 820
@@ -169,7 +172,8 @@ def test_by_touch_at_820_pixels(start):
     assert len(names) > 1 and [name in saved() for name in names] == [False] + [True] * (len(names) - 1)
     person.tap("#views button:text('One by one')")
     assert person.name == names[0]
-    assert "5 spot checks" in page.text_content("#measured") and "last 20 answers" in page.text_content("#advice")
+    page.wait_for_selector("#measured:has-text('5 spot checks')")  # the progress follows the image
+    assert "last 20 answers" in page.text_content("#advice")
     server.terminate()
     assert server.wait() == 0 and all(row["label"] == Path(row["image"]).parent.name for row in rows("labels.csv"))
 
