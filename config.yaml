@@ -3,7 +3,7 @@
 version: 1
 
 datasets:  # presets, or a folder or table of your own
-  - {name: drawn-birds, turns_for: [smolvlm-256m]}  # docs/results.md says how this form was chosen
+  - {name: drawn-birds, order_for: {smolvlm-256m: best-last}}  # docs/results.md says how this was chosen
   - drawn-birds-vqa
 models: [smolvlm-256m]  # presets, Hugging Face ids, or mappings
 encoder: siglip-base

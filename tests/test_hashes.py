@@ -96,19 +96,20 @@ WHERE_OR_HOW_FAST = {"gpus", "billions", "batch_size", "feature_cache_gb", "gpu_
 WHERE_OR_HOW_FAST |= {"api_key_env", "concurrency", "timeout", "retries"}
 ONLY_PLANNED_OR_SHOWN = {"annotated", "queries", "price", "max_cost", "gated", "preset", "kv_cache_kb"}
 ONLY_FOR_LABELLING = {"image_side"}  # the image that it shrinks gets another key
-HASHED_ELSEWHERE = {"prompts", "max_tokens", "constraints", "engine", "turns_for"}  # see the tests below
+HASHED_ELSEWHERE = {"prompts", "max_tokens", "constraints", "engine", "order_for"}  # see the tests below
 CHECKED_AGAINST_THE_SERVER = {"base_url", "same_model", "sees_images"}
 NO_CELL_READS = {"version", "shards", "job_hours", "preflight", "cache_dir", "data_dir", "stored_only"}
 NAME_TABLES = {"datasets", "models", "methods", "seeds", "against", "experiments", "report", "display_names"}
 NAME_TABLES |= {"figure_width", "style"}
 
 
-def test_a_data_set_gives_chat_turns_only_to_the_models_that_it_names():
-    def named(turns_for, **settings):
-        return names(datasets=[{"name": "drawn-birds", "turns_for": turns_for}], models=["smolvlm-256m"], **settings)
+def test_a_data_set_s_order_holds_only_for_the_models_that_it_names():
+    def named(order_for, **settings):
+        return names(datasets=[{"name": "drawn-birds", "order_for": order_for}], models=["smolvlm-256m"], **settings)
 
-    assert named(["smolvlm-256m"]) == named([], turns=True) != named([])
-    assert named(["smolvlm-256m"], turns=False) == named(["gemma3-4b"]) == named([])
+    suited = {"smolvlm-256m": "best-last"}
+    assert named(suited) == named({}, order="best-last") != named({})
+    assert named(suited, order="best-first") == named({"gemma3-4b": "best-last"}) == named({})
 
 
 def test_every_unhashed_key_has_a_reason():

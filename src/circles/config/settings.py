@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, model
 
 from circles.common.settings_model import Count, Fraction, Name, Strict, Whole, listed, no_booleans
 from circles.datasets.entry import Text
+from circles.datasets.entry import Order
 from circles.errors import unknown
 from circles.methods.declare import built_in, of_kind
 from circles.methods.kinds import Selector
@@ -76,8 +77,8 @@ class Settings(SettingsOfMethods):
     shuffle_labels: bool = False
     random_counterfactuals: bool = False
     shuffle_captions: bool = False
-    order: Literal["best-first", "best-last", "shuffled"] = "best-first"
-    turns: bool | None = None  # None leaves it to the data set's `turns_for`
+    order: Order | None = None  # None leaves it to the data set's `order_for`
+    turns: bool = False
     shortlist: Literal["examples"] | Count | None = None
     wording: Text | None = None
     prompt_wording: Annotated[Count, Field(le=WORDINGS)] = 1

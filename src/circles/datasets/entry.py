@@ -12,6 +12,7 @@ from circles.datasets.groups import NO_GROUPS, checked_pattern
 from circles.datasets.items import Task
 from circles.findings import Finding
 
+Order = Literal["best-first", "best-last", "shuffled"]
 Text = Annotated[str, Field(min_length=1, max_length=limits.TEXT_CHARACTERS)]
 
 
@@ -80,7 +81,7 @@ class DatasetEntry(Strict):
     task: Task | None = None
     shortcut: Text | None = None  # a column that may stand in for the label
     classes: Annotated[dict[Text, Text | None], BeforeValidator(_names_alone)] = {}  # with their descriptions
-    turns_for: Annotated[list[Text], BeforeValidator(listed)] = []  # models that get its examples as chat turns
+    order_for: dict[Text, Order] = {}  # by a model's name, where the setting `order` is not set
     # Declared by presets, so that experiments can be planned without the data.
     annotated: bool = False
     queries: Count | None = None
@@ -130,7 +131,7 @@ class DatasetEntry(Strict):
             dict.fromkeys(finding.accepted() if self.accepts(finding.kind) else finding for finding in findings)
         )
 
-    UNHASHED: ClassVar[set[str]] = {"root", "path", "mirror", "annotated", "queries", "turns_for"}
+    UNHASHED: ClassVar[set[str]] = {"root", "path", "mirror", "annotated", "queries", "order_for"}
 
     def identity(self) -> dict[str, Any]:
         """The settings that can change the items. Defaults are left out, so a new setting renames nothing."""

@@ -101,8 +101,8 @@ class Cell:
         except (TypeError, ValueError):
             raise CirclesError(f"methods: {entry.name}: a parameter must be a number, text, list or mapping.") from None
         settings = config.changed({key: value for key, value in changes.items() if key not in own_keywords})
-        if settings.turns is None:
-            settings = settings.changed({"turns": model is not None and model.name in dataset.turns_for})
+        if settings.order is None:
+            settings = settings.changed({"order": dataset.order_for.get(model.name if model else "", "best-first")})
         for control in entry.controls:
             if not method.shows_examples:
                 raise CirclesError(
@@ -233,8 +233,8 @@ class Cell:
             shuffle_labels=cell_settings.shuffle_labels,
             templates=self._templates(["turns" if cell_settings.turns else "answer", SYSTEM]),
             max_tokens=self.model.max_tokens,
-            order=cell_settings.order,
-            turns=bool(cell_settings.turns),
+            order=str(cell_settings.order),
+            turns=cell_settings.turns,
             shortlist=None if cell_settings.answers == "free" else cell_settings.shortlist,
             wording=cell_settings.wording,
             or_vote=self.or_vote,
