@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from circles.common.settings_model import Count, Fraction, Name, Strict, Whole, listed, no_booleans
-from circles.datasets.entry import Text
-from circles.datasets.entry import Order
+from circles.datasets.entry import Order, Text
 from circles.errors import unknown
 from circles.methods.declare import built_in, of_kind
 from circles.methods.kinds import Selector
