@@ -16,6 +16,7 @@ answers: free
 scoring: paper
 duplicates: keep
 exif: ignore
+order: best-first
 
 report:
   include: [table1]

@@ -125,9 +125,5 @@ def of_wordings(results: Results) -> list[str]:
 
 def _agreement(outcomes: Sequence[Outcome]) -> str:
     signs = [outcome.sign for outcome in outcomes]
-    counts = (
-        f"{words} in {'all' if signs.count(sign) == len(signs) else signs.count(sign)}"
-        for sign, words in BY_SIGN.items()
-        if sign in signs
-    )
+    counts = (f"{words} in {signs.count(sign)} of {len(signs)}" for sign, words in BY_SIGN.items() if sign in signs)
     return joined(counts) + ", so the wording decides the result" * ({1, -1} <= set(signs))
