@@ -63,7 +63,7 @@ def test_against_plain_forward_passes(requests, tmp_path):
     model, request = smolvlm(tmp_path), requests[1]
     request = replace(request, parts=request.parts[-5:], turns=(2,))
     (reply,) = model.generate([request], "")
-    backend, expected = model.backend, []
+    backend, expected = model.backend.plain, []
     prompt, images = backend.template.text(request), [picture.load() for picture in request.pictures]
     length = backend.inputs(prompt, images)["input_ids"].shape[1]
     for label in request.choices:
